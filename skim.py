@@ -1,19 +1,14 @@
 """skim: a text classifier that learns, by reinforcement learning, to read only part of a text.
 
-A text is cut into chunks of 20 tokens. An agent reads one, then answers, rereads or jumps ahead.
-Nobody can label the right jumps, and a jump has no gradient. So the agent tries several ways
-through each text, each way earns a reward (right answers gain, reading costs), and REINFORCE makes
-the ways that earned more a little more likely. The method is Baloğlu's (MSc thesis, Sabancı
-University, 2023), after Yu et al. (2018). Numbers such as (4.4) are the thesis's sections.
+A text is cut into chunks of 20 tokens. An agent reads one, then answers, rereads or jumps ahead. Nobody can label
+the right jumps, and a jump has no gradient. So the agent tries several ways through each text, each way earns a
+reward (right answers gain, reading costs), and REINFORCE makes the ways that earned more a little more likely.
+The method is from Baloğlu's thesis (2023), after Yu et al. (2018). Numbers such as (4.4) are the thesis's sections.
 
-    chunks     [ 0 ]    1     2    [ 3 ]    4     5          one episode, of two steps
-                 |                   |
-             extractor           extractor
-                 |                   |
-              memory ------------> memory
-                 |                   |
-    stop?     continue              stop
-              next: +3         classifier: "fox"
+    chunks      [ 0 ]     1      2     [ 3 ]     4      5       one episode, of two steps
+              extractor              extractor
+               memory -------------->  memory
+         continue, next: +3       stop, classifier: "fox"
 
     python skim.py                                                        a toy, with no download
     python skim.py --dataset agnews --extractor distilbert --reward r1    the thesis's best cell
@@ -21,7 +16,7 @@ University, 2023), after Yu et al. (2018). Numbers such as (4.4) are the thesis'
 
 Parts 1 to 5 are the whole idea. Part 6 trains it, 7 and 8 extract and evaluate, 9 is plumbing.
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
-D, H and S the widths of a chunk's vector, of the memory's summary and of the policies' state.
+D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
 Departures from the thesis (`--cold-start --baseline none --entropy 0` undoes the first three):
 1. A warm start: the agent first learns to classify, and only then where to read.
@@ -48,19 +43,18 @@ import random
 import re
 import sqlite3
 import sys
-import tempfile
 import textwrap
 import time
-import timeit
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from statistics import fmean
+from timeit import repeat
 from typing import Any, NamedTuple
+from zlib import crc32
 
 try:
     import torch
@@ -72,18 +66,18 @@ except KeyboardInterrupt:  # torch takes seconds to import, which is when people
     sys.exit(130)
 
 __all__ = [
-    "CNN", "STOP", "Agent", "Config", "Environment", "Episodes", "Example", "Memory", "Observation",
-    "Pretrained", "SkimError", "agent_objective", "batches", "build_agent", "discounted_returns", "evaluate",
-    "fit", "follow", "leave_one_out", "load", "load_data", "main", "mlp", "most_likely", "pick",
-    "reinforce_loss", "reward_r1", "reward_r2", "rollout", "run", "sample", "save", "score", "to_examples",
-    "toy", "train_agent", "train_reader", "until_sure", "update",
+    "CNN", "STOP", "Agent", "Config", "Environment", "Episodes", "Example", "Memory", "Observation", "Pretrained",
+    "SkimError", "agent_objective", "batches", "build_agent", "discounted_returns", "evaluate", "fit", "follow",
+    "leave_one_out", "load", "load_data", "main", "mlp", "most_likely", "pick", "reinforce_loss", "reward_r1",
+    "reward_r2", "rollout", "run", "sample", "save", "score", "to_examples", "toy", "train_agent", "train_reader",
+    "until_sure", "update",
 ]
 
 # ---- 1. Settings ---------------------------------------------------------------------------------
 
 EPISODES = 4  # episodes for each training text, so that each has three others to be compared with
 DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None becomes, by dataset
-    "toy": dict(alpha=0.2, entropy=0.4, batch_size=32, train_size=4000, test_size=1000),
+    "toy": dict(alpha=0.2, entropy=0.4, batch_size=32, train_size=4000, test_size=1000, epochs=4),
     "agnews": dict(alpha=0.05, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
     "imdb": dict(alpha=0.03, entropy=0.01, batch_size=64, train_size=1000, test_size=500),
     "file": dict(alpha=0.03, entropy=0.01, batch_size=32, train_size="all", test_size="all"),
@@ -117,8 +111,8 @@ class Config:
     baseline: str = flag("loo", "leave one out, or no baseline", choices=("loo", "none"))
     entropy: float = flag(None, "the bonus for exploring, which decays to 0", low=0, high=1000)
     cold_start: bool = flag(False, "start REINFORCE from an untrained agent")
-    reader_epochs: int = flag(None, "epochs of stage 1 (default: 600 updates' worth, 4 to 50)", low=1)
-    epochs: int = flag(None, "epochs of REINFORCE (default: 500 updates' worth, 2 to 50)", low=1)
+    reader_epochs: int = flag(None, "epochs of stage 1 (default: 600 updates' worth, 3 to 50)", low=1)
+    epochs: int = flag(None, "epochs of REINFORCE (default: 350 updates' worth, up to 50; toy 4)", low=1)
     batch_size: int = flag(None, "texts for each update", low=1)
 
     seed: int = flag(0, "of the weights and the episodes", low=0, high=2**32, group="running")
@@ -133,7 +127,7 @@ class Config:
     predict: str = flag(None, "with --load, a file of texts, or - for stdin (default: none)")
 
     def __post_init__(self) -> None:
-        settle(self)  # fills in the defaults and checks the ranges: see part 9
+        settle(self)  # fills in the defaults and checks the ranges (part 9)
 
 
 # ---- 2. The environment (4.1) --------------------------------------------------------------------
@@ -181,8 +175,7 @@ class Environment:
 
     def step(self, actions: Tensor) -> Observation:
         """Takes one action for each unfinished episode. Those that stop leave the batch."""
-        if not pick(self.seen.legal, actions).all():
-            raise ValueError("illegal action: see Observation.legal")
+        require(pick(self.seen.legal, actions).all(), "an illegal action: see Observation.legal")
         rows, position = self.seen.rows[actions != STOP], actions[actions != STOP]
         self.visits[rows, position] += 1
         return self._observe(self.seen.step + 1, rows, position)
@@ -203,9 +196,7 @@ class Environment:
             places = [distance == -1, distance == 1, near_start, near_end, chunk / count, fullness]
         progress = [position + 1, count[:, 0] - position - 1, torch.full_like(position, step)]
         self.seen = Observation(
-            step, rows, position,
-            tokens=self.tokens[rows, position] * started,
-            lengths=self.lengths[rows, position] * started,
+            step, rows, position, self.tokens[rows, position] * started, self.lengths[rows, position] * started,
             progress=torch.stack(progress, 1).log1p(),
             legal=F.pad(legal & (chunk < count), (0, 1), value=started),
             places=torch.stack(torch.broadcast_tensors(*places), 2).float(),
@@ -214,8 +205,7 @@ class Environment:
 
 
 def pick(table: Tensor, columns: Tensor) -> Tensor:
-    """From each row i, table[i, columns[i]]."""
-    return table[torch.arange(len(table), device=table.device), columns]
+    return table[torch.arange(len(table), device=table.device), columns]  # table[i, columns[i]] for each row i
 
 
 # ---- 3. The agent: a memory (4.6) and three policies (4.2, 4.7) ----------------------------------
@@ -286,6 +276,9 @@ class Agent(nn.Module):
         # π(chunk) = π_stop(continue) · π_next(chunk), and π(STOP) = π_stop(stop)
         return torch.cat([go + where, stop], 1)
 
+    def flops(self, lengths: Tensor, step: int) -> Tensor:
+        return self.extractor.flops(lengths) + self.memory.flops(step) + self.policy_flops
+
     def predict(self, texts: Iterable[str]) -> list[dict[str, Any]]:
         return list(predictions(self, texts))
 
@@ -314,6 +307,9 @@ class Episodes:
     @property
     def last(self) -> Tensor:  # (B, T) true at each episode's last step
         return self.mask & ~F.pad(self.mask[:, 1:], (0, 1))
+
+    def cross_entropy(self, labels: Tensor) -> Tensor:  # (B, T) −log p(label) after each step
+        return -pick(self.logits.log_softmax(2).mT, labels)
 
 
 def sample(policy: Tensor, seen: Observation) -> Tensor:
@@ -345,29 +341,26 @@ def rollout(agent: Agent, texts: list[Tensor], choose: Callable[..., Tensor] = s
         actions, log_prob, entropy = act(state, seen)
         if seen.step == 1:  # the opening move counts as part of the first step
             log_prob, entropy = log_prob + opening_log_prob, entropy + opening_entropy
-        flops = step_flops(agent, seen.lengths, seen.step)
-        step = seen.position + 1, logits, flops, state, seen.legal, log_prob, entropy
+        step = seen.position + 1, logits, agent.flops(seen.lengths, seen.step), state, seen.legal, log_prob, entropy
         # Back from the b unfinished episodes to all B, with zeros for the finished ones.
         steps.append([x.new_zeros(len(texts), *x.shape[1:]).index_put((seen.rows,), x) for x in step])
         seen, past = environment.step(actions), past[actions != STOP]
 
     path, logits, flops, *decisions = (torch.stack(x, 1) for x in zip(*steps))
     answers = pick(logits, (path > 0).sum(1) - 1).argmax(1)
-    cost = flops / step_flops(agent, torch.tensor(agent.config.chunk_size), 1).item()
+    cost = flops / agent.flops(torch.tensor(agent.config.chunk_size), 1).item()
     return Episodes(path - 1, logits, answers, flops, cost, *decisions)
 
 
 # ---- 5. Rewards (4.4), returns, and REINFORCE (algorithm 3) --------------------------------------
 
-
-def cross_entropy(episodes: Episodes, labels: Tensor) -> Tensor:
-    return -pick(episodes.logits.log_softmax(2).mT, labels)  # (B, T) −log p(label) after each step
+Verdict = tuple[Tensor, Tensor, Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
 
 
 def reward_r1(episodes: Episodes, labels: Tensor, alpha: float) -> Tensor:
     # R1_t = −α·F_t, and −cross-entropy on top at the last step
     # Detached: to REINFORCE a reward is a number that came from outside, with no gradient.
-    return -alpha * episodes.cost - cross_entropy(episodes, labels).detach() * episodes.last
+    return -alpha * episodes.cost - episodes.cross_entropy(labels).detach() * episodes.last
 
 
 def reward_r2(episodes: Episodes, labels: Tensor) -> Tensor:
@@ -413,9 +406,6 @@ def reinforce_loss(log_probs: Tensor, rewards: Tensor, gamma: float, baseline: T
     return -(weights * log_probs).sum(1).mean()
 
 
-Verdict = tuple[Tensor, Tensor, Episodes]  # the loss, each episode's return (B,), and the episodes
-
-
 def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, progress: float) -> Verdict:
     """The whole algorithm on one batch: play, reward, weigh. `progress` goes from 0 to 1 in training."""
     config = agent.config
@@ -425,15 +415,12 @@ def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, progress:
         episodes.answers = classifier.sample()
         answer_log_probs = classifier.log_prob(episodes.answers)[:, None] * episodes.last
         episodes.log_probs = episodes.log_probs + answer_log_probs
-    if config.reward == "r1":
-        rewards = reward_r1(episodes, labels, config.alpha)
-    else:
-        rewards = reward_r2(episodes, labels)
+    rewards = reward_r1(episodes, labels, config.alpha) if config.reward == "r1" else reward_r2(episodes, labels)
 
     baseline = leave_one_out(rewards, config.gamma) if config.baseline == "loo" and agent.training else 0
     loss = reinforce_loss(episodes.log_probs, rewards, config.gamma, baseline)
     # R1 depends on the classifier directly, so this term is the rest of ∇J. Under R2 it is a help.
-    loss += (discounts(rewards, config.gamma) * cross_entropy(episodes, labels))[episodes.last].mean()
+    loss += (discounts(rewards, config.gamma) * episodes.cross_entropy(labels))[episodes.last].mean()
     # A policy that is sure too soon never tries the jump that would have paid.
     loss -= config.entropy * (1 - progress) * episodes.entropies.sum(1).mean()
     return loss, discounted_returns(rewards, config.gamma)[:, 0], episodes
@@ -443,14 +430,13 @@ def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, progress:
 # An agent that can't classify gains nothing by reading on, so it learns to stop at once. Stage 1
 # therefore trains a "reader": the same network, led along random paths, with no decisions to make.
 
+Data = dict[str, list["Example"]]  # "train", "validation" and "test"
+
 
 class Example(NamedTuple):
     text: str
     tokens: Tensor
     label: int
-
-
-Data = dict[str, list[Example]]  # "train", "validation" and "test"
 
 
 def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episodes:
@@ -465,7 +451,7 @@ def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episode
     for t, vector in enumerate(vectors.unbind(1)):
         summary, past = agent.memory(vector, past)
         summaries.append(summary)
-        flops.append(step_flops(agent, lengths[:, t], t + 1) - unasked)
+        flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
     logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
     answers = pick(logits, mask.sum(1) - 1).argmax(1)
     return Episodes(path, logits, answers, torch.stack(flops, 1) * mask)
@@ -489,7 +475,7 @@ def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, progres
     """Cross-entropy after every chunk, since the agent may stop after any."""
     draw = random_path if reader.training else whole_path
     episodes = follow(reader, texts, [draw(text, reader.config) for text in texts])
-    losses = (cross_entropy(episodes, labels) * episodes.mask).sum(1) / episodes.mask.sum(1)  # (B,)
+    losses = (episodes.cross_entropy(labels) * episodes.mask).sum(1) / episodes.mask.sum(1)  # (B,)
     return losses.mean(), -losses, episodes
 
 
@@ -510,12 +496,11 @@ def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     optimizer.step()
 
 
-def fit(
-    agent: Agent, data: Data, objective: Callable[..., Verdict], rates: dict[nn.Module, float],
-    epochs: int, stage: str, repeats: int = 1,
-) -> list[dict[str, Any]]:
+def fit(agent: Agent, data: Data, objective: Callable[..., Verdict], rates: dict[nn.Module, float],
+        epochs: int, stage: str, repeats: int = 1) -> list[dict[str, Any]]:
     """Trains each part in `rates` at its learning rate. Keeps the epoch with the best validation return."""
-    seed_everything(agent.config.seed)
+    random.seed(agent.config.seed)
+    torch.manual_seed(agent.config.seed)
     optimizer = torch.optim.Adam([{"params": m.parameters(), "lr": lr} for m, lr in rates.items()], fused=True)
     updates = epochs * math.ceil(len(data["train"]) / agent.config.batch_size)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.1, updates)
@@ -549,20 +534,19 @@ def fit(
 
 def train_reader(reader: Agent, data: Data) -> list[dict[str, Any]]:
     rates = dict.fromkeys([reader.extractor, reader.memory, reader.classifier_policy], 2e-3)
-    epochs = reader.config.reader_epochs or enough_epochs(data, reader.config, updates=600, at_least=4)
-    return fit(reader, data, reader_objective, rates, epochs, "reader")
+    return fit(reader, data, reader_objective, rates, reader.config.reader_epochs or enough(data, reader, 600, 3), "reader")
 
 
 def train_agent(agent: Agent, data: Data) -> list[dict[str, Any]]:
-    rate = 2e-3 if agent.config.cold_start else 2e-4  # what the reader has learned is only nudged
+    # What the reader learned is only nudged, unless much is left: the toy's clue is no use to a reader.
+    rate = 1e-3 if agent.config.cold_start or agent.config.dataset == "toy" else 2e-4
     rates = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], rate)
     rates |= dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
-    epochs = agent.config.epochs or enough_epochs(data, agent.config, updates=500, at_least=2)
-    return fit(agent, data, agent_objective, rates, epochs, "agent", EPISODES)
+    return fit(agent, data, agent_objective, rates, agent.config.epochs or enough(data, agent, 350, 1), "agent", EPISODES)
 
 
-def enough_epochs(data: Data, config: Config, updates: int, at_least: int) -> int:
-    return min(50, max(at_least, math.ceil(updates * config.batch_size / len(data["train"]))))
+def enough(data: Data, agent: Agent, updates: int, epochs: int) -> int:
+    return min(50, max(epochs, math.ceil(updates * agent.config.batch_size / len(data["train"]))))
 
 
 # ---- 7. Extractors (4.5) -------------------------------------------------------------------------
@@ -660,13 +644,13 @@ class Pretrained(nn.Module):
                 db.execute("CREATE TABLE IF NOT EXISTS chunks (ids TEXT PRIMARY KEY, vector, checksum)")
                 query = "SELECT ids, CAST(vector AS BLOB), checksum FROM chunks, json_each(?) WHERE ids = value"
                 rows = db.execute(query, [json.dumps(keys)]).fetchall()
-                if any(zlib.crc32(key.encode() + (blob or b"")) != checksum for key, blob, checksum in rows):
+                if any(crc32(key.encode() + (blob or b"")) != checksum for key, blob, checksum in rows):
                     raise sqlite3.DatabaseError("it is damaged")
                 found = {key: blob for key, blob, _ in rows}
                 new = {key: chunk for key, chunk in zip(keys, chunks) if key not in found}
                 for key, vector in zip(new, self.encode([*new.values()]).cpu().numpy() if new else []):
                     found[key] = blob = vector.tobytes()
-                    row = key, blob, zlib.crc32(key.encode() + blob)
+                    row = key, blob, crc32(key.encode() + blob)
                     db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)", row)
         return torch.frombuffer(bytearray().join(map(found.__getitem__, keys)), dtype=torch.float32).view(-1, self.width)
 
@@ -698,7 +682,7 @@ def finetune(reader: Agent, data: Data) -> None:
 
     short = {split: [shorten(example) for example in data[split]] for split in ("train", "validation")}
     tokens = sum(len(e.tokens) for part in [short["train"]] * 3 + [*data.values()] for e in part)
-    seconds = min(timeit.repeat(lambda: extractor.encode([[0] * size] * 32), number=1, repeat=2))
+    seconds = min(repeat(lambda: extractor.encode([[0] * size] * 32), number=1, repeat=2))
     say(f"fine-tuning, then encoding, will take roughly {seconds * tokens / (32 * size) / 60:.0f} min")
     reader.config = replace(reader.config, batch_size=16)
     extractor.encoder.get_input_embeddings().requires_grad_(False)
@@ -715,10 +699,6 @@ def extract_once(extractor: nn.Module, tokens: Tensor, lengths: Tensor) -> Tenso
 
 def matrix_flops(*modules: nn.Module) -> int:
     return sum(2 * p.numel() for module in modules for p in module.parameters() if p.dim() > 1)
-
-
-def step_flops(agent: Agent, lengths: Tensor, step: int) -> Tensor:
-    return agent.extractor.flops(lengths) + agent.memory.flops(step) + agent.policy_flops
 
 
 # ---- 8. Evaluation, and the rules that the agent has to beat -------------------------------------
@@ -808,7 +788,7 @@ def behaviour(paths: list[list[int]], wholes: list[list[int]]) -> dict[str, Any]
 
 def compare(agent: Agent, reader: Agent, examples: list[Example]) -> dict[str, Any]:
     """The rules use the reader, since REINFORCE bends the agent towards its own paths."""
-    seed_everything(agent.config.seed)
+    random.seed(agent.config.seed)
     wholes = [whole_path(example.tokens, agent.config) for example in examples]
     outcomes, in_order = evaluate(agent, examples), evaluate(reader, examples, wholes)
     paths, chunks = [o.path for o in outcomes], fmean(len(o.path) for o in outcomes)
@@ -887,11 +867,6 @@ def say(message: str) -> None:
 
 def progress_bar(name: str, total: int | None, items: Any = None) -> tqdm:
     return tqdm(items, name, total, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
-
-
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    torch.manual_seed(seed)
 
 
 def tidy(text: str) -> str:
@@ -1072,7 +1047,7 @@ def load_encoder(config: Config) -> tuple[Any, Any]:
 
 def build_agent(texts: list[str], labels: list[str], config: Config) -> Agent:
     """An untrained agent. The CNN's vocabulary is the 20,000 commonest words of `texts`."""
-    seed_everything(config.seed)
+    torch.manual_seed(config.seed)
     if config.extractor == "cnn":
         words = Counter(word.lower() for text in texts for word in WORD.findall(tidy(text)))
         extractor: CNN | Pretrained = CNN([word for word, _ in words.most_common(20_000)])

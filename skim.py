@@ -249,7 +249,7 @@ class Agent(nn.Module):
         self.next_policy = mlp(self.state_width, Environment(config).place_width)
         self.classifier_policy = mlp(memory.width, len(labels))
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
-        # Lean towards continuing, and by one chunk. Under R2 nothing else discourages rereading.
+        # Lean towards continuing, and by one chunk, so that early episodes see what reading on is worth.
         nn.init.constant_(self.stop_policy.get_parameter("6.bias")[0], 1.0)
         if config.moves == "forward":
             nn.init.constant_(self.next_policy.get_parameter("6.bias")[1], 2.0)
@@ -541,7 +541,8 @@ def train_agent(agent: Agent, data: Data) -> list[dict[str, Any]]:
     # What the reader learned is only nudged, unless much is left: the toy's clue is no use to a reader.
     rate = 1e-3 if agent.config.cold_start or agent.config.dataset == "toy" else 2e-4
     rates = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], rate)
-    rates |= dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
+    # Under R2 a reread is free and makes the classifier surer, so a quick learner reads everything twice.
+    rates |= {agent.stop_policy: 2e-3, agent.next_policy: 2e-3 if agent.config.reward == "r1" else 5e-5}
     return fit(agent, data, agent_objective, rates, agent.config.epochs or enough(data, agent, 350, 1), "agent", EPISODES)
 
 

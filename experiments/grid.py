@@ -1,0 +1,158 @@
+"""Makes the runs of plan.py that are still missing, then the tables and pictures. See ./run_all.sh."""
+
+import argparse
+import contextlib
+import fnmatch
+import hashlib
+import io
+import json
+import platform
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import plan
+import torch
+
+import skim
+
+ROOT = Path(__file__).resolve().parent.parent
+NOT_THE_READERS = ("reward", "alpha", "gamma", "baseline", "entropy", "cold_start", "epochs", "out", "data_dir")
+
+
+def write_whole(path: Path, write: Callable[[Path], Any]) -> None:
+    """A file's presence marks its step as finished, so a kill must not leave half of one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write(path.with_suffix(".part"))
+    path.with_suffix(".part").replace(path)
+
+
+def shared_reader(train: Callable[..., Any], folder: Path, reader: skim.Agent, data: skim.Data) -> Any:
+    """Runs that differ only in stage 2 would train the same reader, so it is trained once."""
+    settings = {name: value for name, value in asdict(reader.config).items() if name not in NOT_THE_READERS}
+    path = folder / f"{hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}.pt"
+    if not path.exists():
+        history = train(reader, data)
+        weights = {name: p.data for name, p in reader.named_parameters() if p.requires_grad}
+        write_whole(path, partial(torch.save, (history, weights)))
+    history, weights = torch.load(path, weights_only=True)
+    reader.load_state_dict(weights, strict=False)
+    return history
+
+
+def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
+    """For each of the first 8 steps, the share of texts of 10 chunks or more being read in each tenth."""
+    long = [(path, count) for path, count in zip(paths, counts) if count >= 10]
+    seen = Counter((t, int(10 * (chunk + 0.5) / count)) for path, count in long for t, chunk in enumerate(path))
+    return [[seen[t, tenth] / max(1, len(long)) for tenth in range(10)] for t in range(8)]
+
+
+@torch.no_grad()
+def compare_further(compare: Callable[..., Any], agent: skim.Agent, reader: skim.Agent, test: Any) -> Any:
+    """Under free moves, adds the hand-written rule "backwards until sure", and where the agent looks."""
+    result = compare(agent, reader, test)
+    if agent.config.moves == "any":
+        wholes = [skim.whole_path(example.tokens, agent.config) for example in test]
+        backwards = skim.evaluate(reader, test, [whole[::-1] for whole in wholes])
+        result["baselines"]["backwards"] = skim.until_sure(backwards, test, result["agent"]["chunks"])
+        counts = [len(whole) for whole in wholes[:1000]]
+        untrained = skim.rollout(reader, [example.tokens for example in test[:1000]]).path.tolist()
+        result["looks"] = {
+            "before": looks([[chunk for chunk in path if chunk != skim.STOP] for path in untrained], counts),
+            "after": looks([outcome.path for outcome in skim.evaluate(agent, test[:1000])], counts),
+        }
+    return result
+
+
+def rounded(value: Any) -> Any:
+    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 5))
+
+
+def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
+    shutil.rmtree(work / name, ignore_errors=True)  # whatever a killed attempt left
+    with (
+        patch.object(skim, "train_reader", partial(shared_reader, skim.train_reader, work / "readers")),
+        patch.object(skim, "compare", partial(compare_further, skim.compare)),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        result = skim.run(skim.Config(**settings, out=str(work / name)))
+    result["config"] |= {"out": None, "data_dir": None}
+    del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    result["machine"] = {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
+    write_whole(work / "results" / f"{name}.json", lambda path: path.write_text(json.dumps(rounded(result)) + "\n"))
+    print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
+
+
+def make_runs(runs: plan.Plan, work: Path) -> list[str]:
+    """Gives the names of the runs that failed."""
+    failed = []
+    for name, settings in runs.items():
+        try:
+            if not (work / "results" / f"{name}.json").exists():
+                make_run(name, settings, work)
+        except Exception as error:  # whatever it was, the other runs are still worth making
+            print(f"{name} failed: {error}", file=sys.stderr)
+            failed.append(name)
+    return failed
+
+
+def make_extras(work: Path) -> list[str]:
+    """The measurements that are not runs of skim.py. Each is a script that writes one JSON file."""
+    scripts = {
+        "tfidf": ["experiments/tfidf.py"],
+        "traces": ["experiments/traces.py", work / "free-cnn-s0"],
+        "benchmark": ["experiments/benchmark.py", work, "--out"],
+        "coursework": ["exercises/course.py", "curves"],
+    }
+    failed = []
+    for name, (script, *arguments) in scripts.items():
+        done, draft = work / "results" / f"{name}.json", work / f"{name}.json"
+        if not done.exists():
+            if subprocess.run([sys.executable, ROOT / str(script), *map(str, arguments), draft]).returncode:
+                failed.append(name)
+            else:
+                draft.replace(done)
+    return failed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", choices=["quick", "full"])
+    parser.add_argument("--only", nargs="+", metavar="PATTERN", help="just these runs, such as 'imdb-cnn-*'")
+    parser.add_argument("--work", type=Path, help="where runs are kept (default: runs/quick or runs/full)")
+    parser.add_argument("--publish", action="store_true", help="rewrite experiments/results/, docs/ and README.md")
+    args = parser.parse_args()
+    if args.publish and (args.size == "quick" or args.only):
+        parser.error("--publish needs the whole of full")
+    work, runs = args.work or ROOT / "runs" / args.size, plan.quick() if args.size == "quick" else plan.full()
+    runs = {name: runs[name] for pattern in args.only or ["*"] for name in fnmatch.filter(runs, pattern)}
+    if not runs:
+        parser.error("no run has such a name: see experiments/plan.py")
+    failed = make_runs(runs, work)
+    if args.size == "quick" or args.only:
+        import tables
+
+        print(tables.summary(tables.Results(work / "results"), runs))
+    elif not (failed := failed + make_extras(work)):
+        import publish  # needs matplotlib, which quick doesn't install
+
+        if args.publish:
+            shutil.copytree(work / "results", ROOT / "experiments" / "results", dirs_exist_ok=True)
+        publish.write(work / "results", ROOT if args.publish else work)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}. Run the command again to retry them.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,58 @@
+"""The runs behind docs/results.md: each has a name, and the settings that `skim.py` would take as flags."""
+
+from itertools import product
+from typing import Any
+
+Plan = dict[str, dict[str, Any]]
+
+SEEDS = (0, 1, 2)
+DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
+TRAIN_SIZES: dict[str, dict[str, int | str]] = {
+    "imdb": {"cnn": "all", "distilbert": 5000, "roberta": 3000},
+    "agnews": {"cnn": "all", "distilbert": "all", "roberta": 6000},
+}
+TEST_SIZE = 4000
+ALPHAS = {  # swept on one cell of each dataset, beside that cell's default
+    ("imdb", "distilbert"): (0.003, 0.01, 0.06, 0.3),
+    ("agnews", "roberta"): (0.003, 0.015, 0.1, 0.5),
+}
+ABLATIONS: Plan = {
+    "plain": dict(cold_start=True, baseline="none", entropy=0.0),
+    "cold": dict(cold_start=True),
+    "nobaseline": dict(baseline="none"),
+    "noentropy": dict(entropy=0.0),
+    "nomemory": dict(memory="none"),
+}
+FREE = dict(moves="any", max_tokens=4000)  # longer than any review, so that the agent sees the real end
+
+
+def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
+    sizes = dict(train_size=TRAIN_SIZES[dataset][extractor], test_size=TEST_SIZE)
+    return dict(dataset=dataset, extractor=extractor, **sizes) | more
+
+
+def quick() -> Plan:
+    plan = {}
+    for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
+        sizes = dict(train_size=5000 if extractor == "cnn" else 600, test_size=400)
+        plan[f"{dataset}-{extractor}-{reward}-s0"] = cell(dataset, extractor, reward=reward, **sizes)
+    return plan
+
+
+def full() -> Plan:
+    plan: Plan = {f"toy-s{seed}": dict(seed=seed) for seed in range(10)}
+    for seed in SEEDS:
+        plan[f"default-s{seed}"] = dict(dataset="agnews", extractor="distilbert", seed=seed)
+        for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
+            plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
+        for extractor in ("cnn", "distilbert"):
+            plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, seed=seed, **FREE)
+        for name, change in ABLATIONS.items():
+            plan[f"ablation-toy-{name}-s{seed}"] = dict(seed=seed, **change)
+            plan[f"ablation-imdb-{name}-s{seed}"] = cell("imdb", "distilbert", seed=seed, **change)
+    for (dataset, extractor), alphas in ALPHAS.items():
+        for alpha in alphas:
+            plan[f"alpha-{dataset}-{alpha}-s0"] = cell(dataset, extractor, alpha=alpha)
+    plan["finetuned-agnews-s0"] = cell("agnews", "distilbert", finetune=True, train_size=8000)
+    plan["finetuned-imdb-s0"] = cell("imdb", "distilbert", finetune=True, train_size=3000, **FREE)
+    return plan

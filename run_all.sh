@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# Sets up .venv where needed (about 2 minutes, once), then runs one of these. Times are for two cores.
+#
+#   ./run_all.sh [flags]   skim.py with those flags; with none, the toy       1 minute
+#   ./run_all.sh test      the tests                                          1 minute
+#   ./run_all.sh quick     the twelve cells of the thesis's table, small      @QUICK@
+#   ./run_all.sh full      everything in docs/results.md; it resumes:
+@STAGES@
+#
+# quick and full write to runs/. Add --publish to full to rewrite experiments/results/ and docs/ instead.
+# SKIM_DATA_DIR names a local copy of the datasets, and PYTHON the interpreter (3.11 or later).
+set -euo pipefail
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+venv="$here/.venv"
+
+if ! cmp -s "$here/requirements.txt" "$venv/installed.txt"; then
+  python=${PYTHON:-python3}
+  if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+    echo "run_all.sh: skim needs Python 3.11 or later: set PYTHON to one" >&2
+    exit 2
+  fi
+  echo "run_all.sh: installing into $venv" >&2
+  # An install that was interrupted may have left half a package, so it starts again from nothing.
+  if [ -e "$venv/installing" ]; then rm -rf "$venv"; fi
+  mkdir -p "$venv"
+  touch "$venv/installing"
+  "$python" -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet -r "$here/requirements.txt" >&2
+  cp "$here/requirements.txt" "$venv/installed.txt"
+  rm "$venv/installing"
+fi
+
+case "${1:-}" in
+  test)
+    shift
+    cd "$here"
+    exec "$venv/bin/python" -m pytest "$@"
+    ;;
+  quick | full)
+    if [ "$1" = full ]; then "$venv/bin/python" -m pip install --quiet -r "$here/experiments/requirements.txt" >&2; fi
+    PYTHONPATH="$here" exec "$venv/bin/python" "$here/experiments/grid.py" "$@"
+    ;;
+  *)
+    exec "$venv/bin/python" "$here/skim.py" "$@"
+    ;;
+esac

@@ -47,12 +47,12 @@ import textwrap
 import time
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from statistics import fmean
-from timeit import repeat
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 from zlib import crc32
 
@@ -73,7 +73,7 @@ __all__ = [
     "until_sure", "update",
 ]
 
-# ---- 1. Settings ---------------------------------------------------------------------------------
+# ---- 1. Settings -------------------------------------------------------------------------------------------------
 
 EPISODES = 4  # episodes for each training text, so that each has three others to be compared with
 DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None becomes, by dataset
@@ -130,7 +130,7 @@ class Config:
         settle(self)  # fills in the defaults and checks the ranges (part 9)
 
 
-# ---- 2. The environment (4.1) --------------------------------------------------------------------
+# ---- 2. The environment (4.1) ------------------------------------------------------------------------------------
 
 STOP = -1  # An action is the number of the chunk to read next, or STOP, which is the last column.
 
@@ -208,7 +208,7 @@ def pick(table: Tensor, columns: Tensor) -> Tensor:
     return table[torch.arange(len(table), device=table.device), columns]  # table[i, columns[i]] for each row i
 
 
-# ---- 3. The agent: a memory (4.6) and three policies (4.2, 4.7) ----------------------------------
+# ---- 3. The agent: a memory (4.6) and three policies (4.2, 4.7) --------------------------------------------------
 
 NEVER = -1e9  # the logit of an illegal action: probability 0, without the NaNs that -inf breeds
 
@@ -283,7 +283,7 @@ class Agent(nn.Module):
         return list(predictions(self, texts))
 
 
-# ---- 4. One rollout (figure 4.1) -----------------------------------------------------------------
+# ---- 4. One rollout (figure 4.1) ---------------------------------------------------------------------------------
 
 
 @dataclass
@@ -352,7 +352,7 @@ def rollout(agent: Agent, texts: list[Tensor], choose: Callable[..., Tensor] = s
     return Episodes(path - 1, logits, answers, flops, cost, *decisions)
 
 
-# ---- 5. Rewards (4.4), returns, and REINFORCE (algorithm 3) --------------------------------------
+# ---- 5. Rewards (4.4), returns, and REINFORCE (algorithm 3) ------------------------------------------------------
 
 Verdict = tuple[Tensor, Tensor, Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
 
@@ -426,7 +426,7 @@ def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, progress:
     return loss, discounted_returns(rewards, config.gamma)[:, 0], episodes
 
 
-# ---- 6. Training: first the reader, then the agent -----------------------------------------------
+# ---- 6. Training: first the reader, then the agent ---------------------------------------------------------------
 # An agent that can't classify gains nothing by reading on, so it learns to stop at once. Stage 1
 # therefore trains a "reader": the same network, led along random paths, with no decisions to make.
 
@@ -461,20 +461,16 @@ def whole_path(text: Tensor, config: Config) -> list[int]:
     return list(range(max(1, math.ceil(len(text) / config.chunk_size))))
 
 
-def random_path(text: Tensor, config: Config) -> list[int]:
-    """Half the time the whole text in order; otherwise a path such as the agent might take."""
-    path = whole_path(text, config)
-    if random.random() < 0.5:
-        return path
-    if config.moves == "any":
-        return random.sample(path, len(path))
-    return [chunk for chunk in path if chunk == 0 or random.random() < 0.6]
-
-
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, progress: float) -> Verdict:
-    """Cross-entropy after every chunk, since the agent may stop after any."""
-    draw = random_path if reader.training else whole_path
-    episodes = follow(reader, texts, [draw(text, reader.config) for text in texts])
+    """Cross-entropy after every chunk of a path, since the agent may stop after any."""
+    paths = [whole_path(text, reader.config) for text in texts]
+    for i, path in enumerate(paths):
+        if reader.training and random.random() >= 0.5:  # half the paths are such as the agent might take
+            if reader.config.moves == "any":
+                paths[i] = random.sample(path, len(path))
+            else:
+                paths[i] = [chunk for chunk in path if chunk == 0 or random.random() < 0.6]
+    episodes = follow(reader, texts, paths)
     losses = (episodes.cross_entropy(labels) * episodes.mask).sum(1) / episodes.mask.sum(1)  # (B,)
     return losses.mean(), -losses, episodes
 
@@ -520,7 +516,7 @@ def fit(agent: Agent, data: Data, objective: Callable[..., Verdict], rates: dict
         return metrics(answers, truth) | {"chunks": fmean(chunks), "return": fmean(gains)}
 
     history, best_return, best = [], -math.inf, {}
-    with progress_bar(stage, updates) as bar:
+    with progress_bar(stage, range(updates)) as bar:
         for epoch in range(1, epochs + 1):
             train, validation = run_epoch("train"), run_epoch("validation")
             history.append({"stage": stage, "epoch": epoch, "train": train, "validation": validation})
@@ -534,7 +530,8 @@ def fit(agent: Agent, data: Data, objective: Callable[..., Verdict], rates: dict
 
 def train_reader(reader: Agent, data: Data) -> list[dict[str, Any]]:
     rates = dict.fromkeys([reader.extractor, reader.memory, reader.classifier_policy], 2e-3)
-    return fit(reader, data, reader_objective, rates, reader.config.reader_epochs or enough(data, reader, 600, 3), "reader")
+    epochs = reader.config.reader_epochs or max(3, epochs_for(600, data, reader.config))
+    return fit(reader, data, reader_objective, rates, epochs, "reader")
 
 
 def train_agent(agent: Agent, data: Data) -> list[dict[str, Any]]:
@@ -543,14 +540,15 @@ def train_agent(agent: Agent, data: Data) -> list[dict[str, Any]]:
     rates = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], rate)
     # Under R2 a reread is free and makes the classifier surer, so a quick learner reads everything twice.
     rates |= {agent.stop_policy: 2e-3, agent.next_policy: 2e-3 if agent.config.reward == "r1" else 5e-5}
-    return fit(agent, data, agent_objective, rates, agent.config.epochs or enough(data, agent, 350, 1), "agent", EPISODES)
+    epochs = agent.config.epochs or epochs_for(350, data, agent.config)
+    return fit(agent, data, agent_objective, rates, epochs, "agent", EPISODES)
 
 
-def enough(data: Data, agent: Agent, updates: int, epochs: int) -> int:
-    return min(50, max(epochs, math.ceil(updates * agent.config.batch_size / len(data["train"]))))
+def epochs_for(updates: int, data: Data, config: Config) -> int:  # a small dataset needs more epochs
+    return min(50, math.ceil(updates * config.batch_size / len(data["train"])))
 
 
-# ---- 7. Extractors (4.5) -------------------------------------------------------------------------
+# ---- 7. Extractors (4.5) -----------------------------------------------------------------------------------------
 # An extractor has a `width` D and three methods: tokenize(text) gives the token ids and where each
 # starts in the text, forward(tokens, lengths) gives (b, D), and flops(lengths) gives (b,).
 # FLOPs are those of the matrix products, two to a multiply-add. The thesis's table 5.2 counts one.
@@ -637,58 +635,57 @@ class Pretrained(nn.Module):
         return torch.cat(vectors)[order.argsort()]
 
     def look_up(self, chunks: list[list[int]], cache: Path) -> Tensor:
-        """`encode` through a table on disk: a frozen encoder need see each chunk only once."""
-        keys = [str(chunk) for chunk in chunks]
-        with explained(f"can't use the cache {cache}", "delete it or set SKIM_CACHE_DIR", sqlite3.Error, OSError):
+        """`encode`, through a table on disk: a frozen encoder need see each chunk only once."""
+        keys, remedy = [str(chunk) for chunk in chunks], "delete it, or set SKIM_CACHE_DIR"
+        with explained(f"can't use the cache {cache}", remedy, sqlite3.Error, OSError, TypeError):
             cache.parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(cache, timeout=120)) as db, db:
                 db.execute("CREATE TABLE IF NOT EXISTS chunks (ids TEXT PRIMARY KEY, vector, checksum)")
-                query = "SELECT ids, CAST(vector AS BLOB), checksum FROM chunks, json_each(?) WHERE ids = value"
+                query = "SELECT * FROM chunks WHERE ids IN (SELECT value FROM json_each(?))"
                 rows = db.execute(query, [json.dumps(keys)]).fetchall()
-                if any(crc32(key.encode() + (blob or b"")) != checksum for key, blob, checksum in rows):
+                if any(crc32(key.encode() + blob) != checksum for key, blob, checksum in rows):
                     raise sqlite3.DatabaseError("it is damaged")
                 found = {key: blob for key, blob, _ in rows}
                 new = {key: chunk for key, chunk in zip(keys, chunks) if key not in found}
                 for key, vector in zip(new, self.encode([*new.values()]).cpu().numpy() if new else []):
                     found[key] = blob = vector.tobytes()
-                    row = key, blob, crc32(key.encode() + blob)
-                    db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)", row)
-        return torch.frombuffer(bytearray().join(map(found.__getitem__, keys)), dtype=torch.float32).view(-1, self.width)
-
-
-def prepare_encoder(agent: Agent, data: Data) -> None:
-    """Freezes the encoder, fills its cache, and measures the mean and spread to standardise by."""
-    extractor, config, specimens = agent.extractor, agent.config, []
-    extractor.eval().freeze()
-    folder = Path(os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim").expanduser()
-    extractor.cache = folder / f"{extractor.fingerprint}-{config.precision}.sqlite"
-    for split, examples in data.items():
-        for start in progress_bar(f"encoding {split}", None, range(0, len(examples), 100)):
-            tokens, lengths = split_into_chunks([e.tokens for e in examples[start : start + 100]], config)
-            real = F.pad(lengths[:, 1:] > 0, (1, 0), value=True)
-            vectors = extractor(tokens[real], lengths[real])
-            if split == "train" and start < 1000:
-                specimens.append(vectors)
-    extractor.mean, extractor.std = torch.cat(specimens).mean(0), torch.cat(specimens).std(0, False) + 1e-5
+                    db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)", (key, blob, crc32(key.encode() + blob)))
+        blobs = bytearray().join(found[key] for key in keys)
+        return torch.frombuffer(blobs, dtype=torch.float32).view(len(keys), self.width)
 
 
 def finetune(reader: Agent, data: Data) -> None:
-    """One epoch of a throwaway reader, on four chunks of each text, with the encoder learning too."""
-    extractor, size = reader.extractor, reader.config.chunk_size
+    """One epoch of a throwaway reader, on four random chunks of each text, with the encoder learning too."""
+    extractor, size, rng = reader.extractor, reader.config.chunk_size, random.Random(reader.config.seed)
 
     def shorten(example: Example) -> Example:
         chunks = example.tokens.split(size)
-        kept = sorted(random.sample(range(len(chunks)), min(4, len(chunks))))
+        kept = sorted(rng.sample(range(len(chunks)), min(4, len(chunks))))
         return example._replace(tokens=torch.cat([chunks[i] for i in kept]))
 
     short = {split: [shorten(example) for example in data[split]] for split in ("train", "validation")}
-    tokens = sum(len(e.tokens) for part in [short["train"]] * 3 + [*data.values()] for e in part)
-    seconds = min(repeat(lambda: extractor.encode([[0] * size] * 32), number=1, repeat=2))
-    say(f"fine-tuning, then encoding, will take roughly {seconds * tokens / (32 * size) / 60:.0f} min")
-    reader.config = replace(reader.config, batch_size=16)
+    tokens = sum(len(e.tokens) for part in [short["train"]] * 3 + [*data.values()] for e in part)  # learning costs 3
+    started, _ = time.perf_counter(), extractor.encode([[0] * size] * 64)
+    minutes = (time.perf_counter() - started) * tokens / (64 * size) / 60
+    say(f"fine-tuning, then encoding, will take roughly {minutes:.0f} min")
+    reader.config.batch_size = 16  # a single epoch needs many updates
     extractor.encoder.get_input_embeddings().requires_grad_(False)
     rates = {extractor: 5e-5, reader.memory: 1e-3, reader.classifier_policy: 1e-3}
     fit(reader, short, reader_objective, rates, 1, "fine-tuning")
+
+
+def prepare_encoder(extractor: Pretrained, data: Data, config: Config) -> None:
+    """Freezes the encoder, fills its cache, and measures the mean and spread to standardise by."""
+    extractor.eval().freeze()
+    folder, specimens = Path(os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim").expanduser(), []
+    extractor.cache = folder / f"{extractor.fingerprint}-{config.precision}.sqlite"
+    for split, examples in data.items():
+        for start in progress_bar(f"encoding {split}", range(0, len(examples), 50)):
+            tokens, lengths = split_into_chunks([e.tokens for e in examples[start : start + 50]], config)
+            real = F.pad(lengths[:, 1:] > 0, (1, 0), value=True)
+            vectors = extractor(tokens[real], lengths[real])
+            specimens += [vectors] if split == "train" and start < 1000 else []
+    extractor.mean, extractor.std = torch.cat(specimens).mean(0), torch.cat(specimens).std(0, False) + 1e-5
 
 
 def extract_once(extractor: nn.Module, tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -702,7 +699,7 @@ def matrix_flops(*modules: nn.Module) -> int:
     return sum(2 * p.numel() for module in modules for p in module.parameters() if p.dim() > 1)
 
 
-# ---- 8. Evaluation, and the rules that the agent has to beat -------------------------------------
+# ---- 8. Evaluation, and the rules that the agent has to beat -----------------------------------------------------
 
 
 class Outcome(NamedTuple):
@@ -717,7 +714,7 @@ def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | Non
     """Reads each text: by the agent's most likely actions or, if they are given, along `paths`."""
     agent.eval()
     outcomes = []
-    for i in progress_bar("reading", None, range(0, len(examples), 256)):
+    for i in progress_bar("reading", range(0, len(examples), 256)):
         texts = [example.tokens for example in examples[i : i + 256]]
         read = follow(agent, texts, paths[i : i + 256]) if paths else rollout(agent, texts, most_likely)
         confidences, guesses = read.logits.softmax(2).max(2)
@@ -727,7 +724,7 @@ def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | Non
     return outcomes
 
 
-def metrics(answers: Sequence[int], labels: Sequence[int]) -> dict[str, float]:
+def metrics(answers: Any, labels: Any) -> dict[str, float]:
     """Accuracy, and precision, recall and F1 averaged over the labels that occur."""
     said, true = Counter(answers), Counter(labels)
     hits = Counter(label for answer, label in zip(answers, labels) if answer == label)
@@ -817,7 +814,7 @@ def run(config: Config) -> dict[str, Any]:
     if config.finetune:
         finetune(copy.deepcopy(untrained), data)
     if config.extractor != "cnn":
-        prepare_encoder(untrained, data)
+        prepare_encoder(untrained.extractor, data, config)
 
     prepared, reader = time.perf_counter(), copy.deepcopy(untrained)
     history = train_reader(reader, data)
@@ -836,7 +833,7 @@ def run(config: Config) -> dict[str, Any]:
     return result
 
 
-# ---- 9. Plumbing: data, files, saved runs and the command line -----------------------------------
+# ---- 9. Plumbing: data, files, saved runs and the command line ---------------------------------------------------
 
 Rows = list[tuple[str, str]]  # a text and its label
 BENCHMARKS = {"imdb": "stanfordnlp/imdb", "agnews": "fancyzhx/ag_news"}
@@ -859,15 +856,15 @@ def explained(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[No
     try:
         yield
     except kinds as error:
-        raise SkimError(f"{problem} ({textwrap.shorten(str(error), 160) or 'damaged'}): {remedy}") from error
+        raise SkimError(f"{problem} ({textwrap.shorten(str(error), 160)}): {remedy}") from error
 
 
 def say(message: str) -> None:
     print(f"skim: {message}", file=sys.stderr)
 
 
-def progress_bar(name: str, total: int | None, items: Any = None) -> tqdm:
-    return tqdm(items, name, total, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
+def progress_bar(name: str, items: Any) -> tqdm:
+    return tqdm(items, name, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
 
 
 def tidy(text: str) -> str:
@@ -950,7 +947,8 @@ def split_rows(cells: list[list[str]]) -> dict[str, Rows]:
 def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
     """The "text", and the "label" if it is among `kinds`, of each row of a table, JSON Lines or plain text."""
     with explained(f"can't read {name}", "name a file, or for --dataset agnews, imdb or toy", OSError):
-        data = sys.stdin.buffer.read(MAX_BYTES + 1) if name == "-" else read_start(name)
+        with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
+            data = file.read(MAX_BYTES + 1)
     require(len(data) <= MAX_BYTES, f"{name} is over {MAX_BYTES:,} bytes: split it")
     remedy = "save it as UTF-8 text, or try --encoding cp1252, utf-16 or mac-roman"
     with explained(f"{name} isn't {config.encoding} text", remedy, UnicodeError, LookupError):
@@ -992,11 +990,6 @@ def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
     if at > top[0] or not named:
         say(f"{name}: " + (f"line {at + 1} is taken as the header" if named else "the first row is taken as data"))
     return rows
-
-
-def read_start(name: str) -> bytes:
-    with open(name, "rb") as file:
-        return file.read(MAX_BYTES + 1)
 
 
 def csv_table(lines: list[str], name: str, at: int, delimiter: str) -> Iterator[list[str]]:
@@ -1059,7 +1052,7 @@ def build_agent(texts: list[str], labels: list[str], config: Config) -> Agent:
 
 def to_examples(agent: Agent, rows: Rows) -> list[Example]:
     limit, examples = agent.config.max_tokens, []
-    for text, label in progress_bar("tokenising", None, rows):
+    for text, label in progress_bar("tokenising", rows):
         text = tidy(text)[: 50 * limit]  # only the start is needed, and no real token is that long
         tokens = torch.tensor(agent.extractor.tokenize(text)[0][:limit], dtype=torch.long)
         examples.append(Example(text, tokens, agent.labels.index(label)))
@@ -1084,7 +1077,7 @@ def claim_folder(out: str, dataset: str) -> Path:
         taken = (folder / "model.pt").exists() or (folder / "result.json").exists()
         require(not taken, f"{folder} already holds a run: choose another --out, or delete it")
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        TemporaryFile(dir=folder).close()
     return folder
 
 
@@ -1103,11 +1096,12 @@ def save(agent: Agent, folder: str | Path) -> None:
 
 def load(folder: str | Path, device: str = "auto", precision: str = "auto") -> Agent:
     path = Path(folder, "model.pt")
-    with explained(f"can't load {path}", "give --load the folder of a finished run", Exception):
+    with explained(f"can't load {path}", "it is missing, damaged, or not a run's folder", Exception):
         with zipfile.ZipFile(path) as archive:
-            require(archive.testzip() is None, "it is damaged")
+            require(archive.testzip() is None, "a wrong checksum")
         saved = torch.load(path, "cpu", weights_only=True)
-        require(saved["format"] <= FORMAT, "it is from a newer skim, which you need to install")
+        newer = saved["format"] > FORMAT
+    require(not newer, f"{path} was saved by a newer skim: install that one")
     if precision == "auto" and saved["config"]["precision"] == "float32":
         precision = "float32"
     config = Config(**saved["config"] | {"device": device, "precision": precision})
@@ -1122,11 +1116,11 @@ def load(folder: str | Path, device: str = "auto", precision: str = "auto") -> A
     return agent.to(config.device).eval()
 
 
-def trace(agent: Agent, example: Example, path: list[int]) -> str:
+def trace(agent: Agent, text: str, path: list[int]) -> str:
     """The text with the chunks read in bold or, if this is no terminal, in [[double brackets]]."""
     on, off = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("[[", "]]")
-    starts = agent.extractor.tokenize(example.text)[1][agent.config.chunk_size :: agent.config.chunk_size]
-    chunks = [example.text[a:b].strip() for a, b in itertools.pairwise([0, *starts, None])]
+    starts = agent.extractor.tokenize(text)[1][agent.config.chunk_size :: agent.config.chunk_size]
+    chunks = [text[a:b].strip() for a, b in itertools.pairwise([0, *starts, None])]
     marked = " ".join(on + chunk + off if i in path else chunk for i, chunk in enumerate(chunks))
     return textwrap.fill(marked, 100, max_lines=8) + off * sys.stdout.isatty()
 
@@ -1134,51 +1128,50 @@ def trace(agent: Agent, example: Example, path: list[int]) -> str:
 def report(result: dict[str, Any], agent: Agent, examples: list[Example]) -> None:
     mine, whole, config = result["agent"], result["whole"], agent.config
     used = ", ".join(f"{n:,} of {result['available'][split]:,} {split}" for split, n in result["sizes"].items())
-    print(f"{config.dataset}, {config.extractor}, {config.reward}, seed {config.seed}. Texts: {used}\n")
-    print("Agent      accuracy {accuracy:.1%} +/- {standard_error:.1%}, precision {precision:.1%}, recall {recall:.1%}, F1 {f1:.1%}".format(**mine))
-    print(f"Reads      {mine['chunks']:.2f} chunks of {whole['chunks']:.2f}, and {mine['flops']:.3g} FLOPs a text: {mine['flops'] / whole['flops']:.0%} of whole reading")
-    print(f"Rivals     {whole['accuracy']:.1%} reading everything; {result['majority']:.1%} by always naming the commonest label")
-    for name, accuracy in result["baselines"].items():
-        print(f"           {accuracy:.1%} at the agent's {mine['chunks']:.2f} chunks by {name}: {RULES[name]}")
+    rules = {"first": "the first chunks", "spread": "evenly spaced chunks", "confidence": "in order, until sure",
+             "shuffled": "in random order, until sure", "replay": "the agent's paths, read by stage 1's classifier"}
     paths = ", ".join(f"{'>'.join(map(str, p['path']))} ({p['share']:.0%})" for p in mine["behaviour"]["paths"])
+    print(f"{config.dataset}, {config.extractor}, {config.reward}, seed {config.seed}. Texts: {used}\n")
+    print(f"Agent      {mine['accuracy']:.1%} +/- {mine['standard_error']:.1%} accuracy; precision "
+          f"{mine['precision']:.1%}, recall {mine['recall']:.1%}, F1 {mine['f1']:.1%}")
+    print(f"           {mine['chunks']:.2f} chunks and {mine['flops'] / 1e6:,.1f} million FLOPs a text: "
+          f"{mine['flops'] / whole['flops']:.0%} of whole reading's FLOPs")
+    print(f"Whole text {whole['accuracy']:.1%} at {whole['chunks']:.2f} chunks")
+    print(f"No text    {result['majority']:.1%}, the share of the commonest label")
+    for name, accuracy in result["baselines"].items():
+        print(f"{name:10} {accuracy:.1%} at the agent's number of chunks: {rules[name]}")
     print(textwrap.fill(f"Paths      {paths}", 100, subsequent_indent=" " * 11))
-    print(f"Behaviour  {mine['behaviour']['name'] or 'none of the three that the thesis names'}")
-    samples = sorted(examples, key=lambda example: max(len(example.text), 700))[:2]  # the first that fit
+    print(f"Behaviour  {mine['behaviour']['name'] or 'none of the three fixed habits that the thesis names'}\n")
+    samples = sorted(examples, key=lambda example: max(len(example.text), 700))[:2]  # the first two that are short
     for example, (path, guesses, _, _) in zip(samples, evaluate(agent, samples)):
-        print(f"\nRead chunks {path}, said {agent.labels[guesses[-1]]}; the label is {agent.labels[example.label]}:")
-        print(trace(agent, example, path))
-    print(f"\nSaved in {result['config']['out']}")
-
-
-RULES = {"first": "the first chunks", "spread": "evenly spaced chunks", "confidence": "in order until sure",
-         "replay": "the agent's paths, with the classifier from before REINFORCE", "shuffled": "in random order until sure"}
+        print(f"Read chunks {path} and said {agent.labels[guesses[-1]]}. The label is {agent.labels[example.label]}.")
+        print(trace(agent, example.text, path), end="\n\n")
+    print(f"Saved in {result['config']['out']}")
 
 
 def settle(config: Config) -> None:
-    """Fills in what depends on the dataset or the machine, and refuses what makes no sense."""
+    """Fills in what depends on the dataset or the machine, and refuses what is out of range."""
     cnn, defaults = config.extractor == "cnn", DEFAULTS.get(config.dataset, DEFAULTS["file"])
-    if cnn and config.dataset in BENCHMARKS:  # it learns words from nothing, and is fast
+    if cnn and config.dataset in BENCHMARKS:  # it has to learn its words from nothing, and it is fast
         defaults = defaults | dict(train_size="all", test_size="all")
     for setting in fields(config):
-        name, rules = "--" + setting.name.replace("_", "-"), setting.metadata
-        if getattr(config, setting.name) is None:
+        name, rules, value = setting.name.replace("_", "-"), setting.metadata, getattr(config, setting.name)
+        if value is None:
             setattr(config, setting.name, defaults.get(setting.name))
-        value, low, high = getattr(config, setting.name), rules.get("low"), rules.get("high", 10**9)
-        require(value in rules.get("choices", [value]), f"{name} must be one of {rules.get('choices')}")
-        require(low is None or value in (None, "all") or low <= value <= high, f"{name} must be from {low} to {high}")
+        elif "low" in rules and value != "all":
+            low, high = rules["low"], rules.get("high", 10**9)
+            require(low <= value <= high, f"--{name} must be from {low} to {high}, not {value}")
+        require(value in rules.get("choices", [value]), f"--{name} must be one of {rules.get('choices')}")
     config.data_dir = config.data_dir or os.environ.get("SKIM_DATA_DIR", "")
     require(not cnn or not config.finetune, "--finetune needs a pretrained --extractor, such as distilbert")
-    require(not cnn or config.precision != "bfloat16", "--precision bfloat16 needs a pretrained --extractor")
-    require(config.moves == "forward" or config.max_skip == 3, "--max-skip doesn't apply to --moves any")
-    require(config.reward == "r1" or config.alpha == defaults["alpha"], "--alpha doesn't apply to --reward r2")
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     config.device = next(filter(present.get, present)) if config.device == "auto" else config.device
     require(present[config.device], f"torch finds no {config.device} device here: use --device cpu")
-    fast = config.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    fast = fast or (config.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False))
-    require(fast or config.precision != "bfloat16", f"this {config.device} has no bfloat16: use --precision float32")
-    if config.precision == "auto":
-        config.precision = "bfloat16" if fast and not cnn else "float32"
+    # bfloat16 is two or three times as fast where the hardware has it, and a hundred times as slow elsewhere.
+    half = config.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    half = not cnn and (half or config.device == "cuda" and torch.cuda.is_bf16_supported(False))
+    require(half or config.precision != "bfloat16", "--precision bfloat16 needs an encoder, and hardware that has it")
+    config.precision = "bfloat16" if half and config.precision != "float32" else "float32"
 
 
 def parse_flags(argv: list[str] | None) -> dict[str, Any]:
@@ -1187,9 +1180,9 @@ def parse_flags(argv: list[str] | None) -> dict[str, Any]:
     def size(value: str) -> int | str:
         return value if value == "all" else int(value)
 
-    parser = argparse.ArgumentParser("skim", "%(prog)s [flags]", __doc__.partition("\n")[0], allow_abbrev=False)
+    parser = argparse.ArgumentParser("skim", "skim [flags]", "Learns to classify a text from a part of it.")
     for setting in fields(Config):
-        rules, kind = setting.metadata, size if setting.name.endswith(("train_size", "test_size")) else setting.type
+        rules, kind = setting.metadata, size if setting.type == int | str else setting.type
         if "group" in rules:
             group = parser.add_argument_group(rules["group"])
         by_dataset = ", ".join(f"{name} {d[setting.name]}" for name, d in DEFAULTS.items() if setting.name in d)
@@ -1199,19 +1192,32 @@ def parse_flags(argv: list[str] | None) -> dict[str, Any]:
     return {name: value for name, value in vars(parser.parse_args(argv)).items() if value is not None}
 
 
+def refuse_idle_flags(flags: dict[str, Any], config: Config) -> None:
+    """A flag that would change nothing is probably a mistake."""
+    for name in flags:
+        refusal = f"--{name.replace('_', '-')} doesn't apply to"
+        require(name != "alpha" or config.reward == "r1", f"{refusal} --reward r2")
+        require(name != "max_skip" or config.moves == "forward", f"{refusal} --moves any")
+        if config.load:
+            require(name in ("load", "predict", "device", "text_column", "encoding"), f"{refusal} --load")
+        elif config.dataset in ("toy", *BENCHMARKS):
+            require(name not in ("text_column", "label_column", "encoding"), f"{refusal} --dataset {config.dataset}")
+
+
 def main(argv: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for consoles that can't show every script
     try:
-        config = Config(**(flags := parse_flags(argv)))
-        if not config.load and not config.predict:
+        flags = parse_flags(argv)
+        precision = flags.pop("precision", "auto") if "load" in flags else "auto"
+        config = Config(**flags)
+        refuse_idle_flags(flags, config)
+        require(bool(config.load) == bool(config.predict), "--load and --predict go together")
+        if not config.load:
             run(config)
             return
-        require(config.load and config.predict, "--load and --predict go together")
-        extra = flags.keys() - {"load", "predict", "device", "precision", "text_column", "encoding"}
-        require(not extra, f"--{min(extra, default='').replace('_', '-')} doesn't apply to --load")
-        agent = load(config.load, config.device, flags.get("precision", "auto"))
-        for prediction in predictions(agent, (text for text, in read_rows(config.predict, config, ["text"]))):
+        agent = load(config.load, config.device, precision)
+        for prediction in predictions(agent, (row[0] for row in read_rows(config.predict, config, ["text"]))):
             print(json.dumps(prediction), flush=True)
     except BrokenPipeError:  # whoever was reading has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -23,7 +23,7 @@ ABLATIONS: Plan = {
     "noentropy": dict(entropy=0.0),
     "nomemory": dict(memory="none"),
 }
-FREE = dict(moves="any", max_tokens=4000)  # longer than any review, so that the agent sees the real end
+FREE = dict(moves="any", max_tokens=4000, alpha=0.04)  # 4,000 tokens is longer than any review
 
 
 def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:

@@ -1,0 +1,36 @@
+"""What a saved agent reads of two reviews. A language model wrote them, so that no IMDB text is republished.
+
+    python experiments/traces.py RUN_FOLDER OUT.json
+"""
+
+import json
+import sys
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import skim
+
+REVIEWS = [
+    "A retired harbour pilot returns to the island where he grew up, to sell his late sister's house before the "
+    "winter. He means to stay for a weekend. The ferry breaks down, the buyer changes her mind, and a boy from next "
+    "door keeps turning up with questions about boats. Much of the second hour takes place in one kitchen, where "
+    "the neighbours argue over who owns a strip of beach. There is a storm, and a funeral, and a long walk to the "
+    "lighthouse. I loved it. It is a wonderful, moving film with superb acting, and I highly recommend it to "
+    "everyone.",
+    "My brother picked this one for our Friday evening, mostly because of the submarine on the cover. The story "
+    "follows six divers who are hired to raise a safe from a wreck off the coast, and who find that somebody has "
+    "been there before them. The director made two documentaries about the sea, and the crew spent four months "
+    "filming in a tank. One of the divers has a secret, and another has a debt to pay. None of that saves it. The "
+    "dialogue is awful, the plot is dull and pointless, and the ending is a mess. Do not waste your time.",
+]
+
+
+def traced(agent: skim.Agent, review: str) -> dict[str, Any]:
+    cuts = agent.extractor.tokenize(review)[1][:: agent.config.chunk_size]
+    return agent.predict([review])[0] | {"pieces": [review[a:b].strip() for a, b in pairwise([*cuts, None])]}
+
+
+if __name__ == "__main__":
+    agent = skim.load(sys.argv[1])
+    Path(sys.argv[2]).write_text(json.dumps([traced(agent, review) for review in REVIEWS]) + "\n")

@@ -804,8 +804,10 @@ def test_prediction_from_standard_input_ends_quietly(ending, code):
     assert (process.communicate()[1], process.returncode) == (b"", code)
 
 
-def test_the_tutorials_code_runs_and_its_assertions_hold(monkeypatch):
+def test_the_tutorials_code_runs_and_prints_the_numbers_that_it_shows(monkeypatch, capsys):
     monkeypatch.chdir(HERE)
-    blocks = re.findall(r"```python\n(.*?)```", (HERE / "docs" / "tutorial.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert len(blocks) >= 5
-    exec("\n".join(blocks), {})
+    code = "".join(re.findall(r"```python\n(.*?)```", Path("docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL))
+    exec(code, {})
+    shown = "".join(re.findall(r"^#.*", code, re.MULTILINE))
+    printed, shown = ([*map(float, re.findall(r"-?\d+\.\d*", text))] for text in (capsys.readouterr().out, shown))
+    assert len(shown) > 30 and printed == pytest.approx(shown, abs=0.002)

@@ -109,6 +109,7 @@ def make_extras(work: Path) -> list[str]:
     scripts = {
         "tfidf": ["experiments/tfidf.py"],
         "traces": ["experiments/traces.py", work / "free-cnn-s0"],
+        "toy_paths": ["experiments/toy_paths.py", work / "toy-s0"],
         "benchmark": ["experiments/benchmark.py", work, "--out"],
         "coursework": ["exercises/course.py", "curves"],
     }

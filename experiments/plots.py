@@ -1,0 +1,111 @@
+"""The pictures of docs/, from the result files."""
+
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import plan
+from tables import Results, sweep, title, values
+
+matplotlib.use("Agg")
+plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "font.size": 10})
+
+
+def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Any, Any]:
+    return plt.subplots(rows, columns, figsize=(width, height), layout="constrained", **options)
+
+
+def curves(results: Results, dataset: str) -> Any:
+    """The thesis's figures 5.4 to 5.12: four metrics by epoch, as the mean of the seeds."""
+    figure, axes = panels(3, 4, 12, 7.5, sharey="row")
+    for (row, extractor), (column, metric) in product(
+        enumerate(plan.EXTRACTORS), enumerate(["accuracy", "precision", "recall", "f1"])
+    ):
+        axis = axes[row, column]
+        for (reward, colour), split in product((("r1", "C0"), ("r2", "C1")), ("train", "validation")):
+            runs = results.seeds(dataset, extractor, reward)
+            line = 100 * np.mean([values(run["history"], f"{split}.{metric}") for run in runs], 0)
+            reader = sum(epoch["stage"] == "reader" for epoch in runs[0]["history"])
+            style, epochs = ".--" if split == "train" else ".-", np.arange(1, len(line) + 1)
+            axis.plot(epochs[reader - 1 :], line[reader - 1 :], style, color=colour, label=f"{reward.upper()}, {split}")
+            if reward == "r1":
+                axis.plot(epochs[:reader], line[:reader], style, color="0.3", label=f"reader, {split}")
+        axis.set(title=f"{title(extractor)}: {metric.replace('f1', 'F1')}, %", xlabel="epoch" if row == 2 else "")
+        axis.xaxis.get_major_locator().set_params(integer=True, nbins=6)
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    figure.suptitle(f"{title(dataset)}: the reader's epochs, then those of REINFORCE")
+    return figure
+
+
+def alphas(results: Results) -> Any:
+    figure, axes = panels(1, 2, 11, 4)
+    for axis, cell in zip(axes, plan.ALPHAS):
+        runs = sweep(results, *cell)
+        chunks, accuracy = values(runs, "agent.chunks"), 100 * np.array(values(runs, "agent.accuracy"))
+        axis.plot(chunks, accuracy, "o-", linewidth=2.5, label="agent")
+        for name in ("confidence", "first", "spread"):
+            axis.plot(chunks, 100 * np.array(values(runs, f"baselines.{name}")), ".--", label=name)
+        whole = runs[0]["whole"]
+        axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
+        for run, point in zip(runs, zip(chunks, accuracy)):
+            axis.annotate(f"α {run['config']['alpha']}", point, (6, -12), textcoords="offset points", fontsize=8)
+        axis.set(title=title(*cell), xlabel="chunks read", ylabel="test accuracy, %")
+        axis.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def looks(results: Results) -> Any:
+    runs = results.seeds("free", "cnn")
+    maps = {"before REINFORCE": runs[0]["looks"]["before"]}
+    maps |= {f"after, seed {run['config']['seed']}": run["looks"]["after"] for run in runs}
+    figure, axes = panels(1, len(maps), 11, 3.1, sharey=True)
+    for axis, (name, shares) in zip(axes, maps.items()):
+        image = axis.imshow(100 * np.array(shares), "Blues", vmin=0, vmax=60, extent=(0, 1, 8.5, 0.5), aspect="auto")
+        axis.set(title=name, xlabel="place in the review", yticks=range(1, 9))
+        axis.set_xticks([0.05, 0.5, 0.95], ["start", "middle", "end"])
+    axes[0].set_ylabel("step")
+    figure.colorbar(image, ax=axes, label="% of reviews", extend="max")
+    figure.suptitle("Where the agent looks with free moves (IMDB, CNN, reviews of 10 chunks or more)")
+    return figure
+
+
+def coursework(results: Results) -> Any:
+    figure, axes = panels(1, 2, 12, 4.2)
+    colours = plt.get_cmap("tab20").colors  # type: ignore[attr-defined]
+    for colour, (name, runs) in zip(colours[::2] + colours[1::2], results.files["coursework"].items()):
+        points = min(len(run["curve"]) for run in runs)
+        episodes, accuracy, chunks = np.mean([run["curve"][:points] for run in runs], 0).T
+        axes[0].plot(episodes / 1000, 100 * accuracy, ".-", color=colour, label=name)
+        axes[1].plot(episodes / 1000, chunks, ".-", color=colour)
+    axes[0].set(xlabel="thousands of episodes", ylabel="validation accuracy, %")
+    axes[1].set(xlabel="thousands of episodes", ylabel="chunks read (the best policy reads 2)")
+    figure.legend(loc="outside right center", frameon=False)
+    figure.suptitle("The solutions on the toy, as the mean of five seeds")
+    return figure
+
+
+def toy_paths(results: Results) -> Any:
+    figure, axes = panels(1, 2, 10, 3.2, sharey=True)
+    for axis, (when, paths) in zip(axes, results.files["toy_paths"].items()):
+        for colour, (shift, (room, walks)) in zip(("C0", "C1", "C2"), zip((-0.14, 0, 0.14), paths.items())):
+            for walk in walks:
+                steps = np.arange(1, len(walk) + 1)
+                axis.plot(np.array(walk) + shift, steps, "o-", color=colour, alpha=0.15, markersize=4)
+            axis.plot([], [], "o-", color=colour, label=f"the clue says {room}")
+        axis.set(title=f"{when} REINFORCE", ylim=(6.5, 0.5), xlim=(-0.5, 5.5))
+        axis.set_xticks(range(6), ["0\nclue", "1\nkitchen", "2\ncellar", "3\nattic", "4", "5"])
+    axes[0].set_ylabel("step")
+    axes[1].legend(frameon=False, loc="lower right")
+    return figure
+
+
+def draw(results: Results, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    figures = {f"curves-{dataset}": curves(results, dataset) for dataset in plan.DATASETS}
+    figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in (alphas, looks, coursework, toy_paths)}
+    for name, figure in figures.items():
+        figure.savefig(folder / f"{name}.png", dpi=90)
+        plt.close(figure)

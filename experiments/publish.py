@@ -1,0 +1,32 @@
+"""Puts the tables and pictures into the docs. `python experiments/publish.py` uses the committed results."""
+
+import re
+from pathlib import Path
+
+import plots
+import tables
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = ("README.md", "docs/results.md")
+
+
+def filled(page: str, results: tables.Results) -> str:
+    """The page, with what stands between <!-- name --> and <!-- end --> made anew by tables.name."""
+    blocks = {block.__name__: block for block in tables.BLOCKS}
+
+    def fill(match: re.Match[str]) -> str:
+        return f"<!-- {match[1]} -->\n{blocks[match[1]](results)}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", fill, (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+def write(folder: Path, target: Path) -> None:
+    results = tables.Results(folder)
+    plots.draw(results, target / "docs" / "pictures")
+    for page in PAGES:
+        (target / page).write_text(filled(page, results), encoding="utf-8")
+    print(f"Wrote {target / 'docs' / 'results.md'}")
+
+
+if __name__ == "__main__":
+    write(ROOT / "experiments" / "results", ROOT)

@@ -1,0 +1,68 @@
+"""Assignment 5. Advantage actor-critic, with generalised advantage estimation
+
+Goal     Learn a baseline: a critic V that says what a state is worth, so that each step is judged by itself.
+Reading  The thesis's 2.2.4.1 with algorithm 4, and equation 2.14.
+Time     About 2.5 hours. A run takes under half a minute.
+Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
+
+    δ_t = R_t + γ·V(s_(t+1)) − V(s_t),   where V is 0 after an episode's end
+    A_t = δ_t + γλ·δ_(t+1) + (γλ)²·δ_(t+2) + ...                                         (2.14)
+    actor's loss  = − the mean over episodes of Σ_t A_t · log π(a_t | s_t)
+    critic's loss = the mean, over all the steps that happened, of (V(s_t) − y_t)²,   where y_t = A_t + V(s_t)
+
+A_t and y_t are numbers to aim at: no gradient passes through either.
+
+The thesis's algorithm 4 weights log π by an action's value, and subtracts nothing, so it has no advantage in it. Its
+critic also discounts by γ^t where γ is meant. Follow the equations above.
+
+Questions
+1. What does A_t come to at λ = 0, and at λ = 1? Which of the two is biased when the critic is wrong?
+2. The critic sees the agent's state, and never the label. Would showing it the label bias the gradient at λ = 1?
+3. What can a critic do that leave-one-out can't, and what does it cost?
+"""
+
+import lab
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import skim
+
+
+def gae(rewards: Tensor, values: Tensor, mask: Tensor, gamma: float, lam: float) -> Tensor:
+    """A_t (B, T), from three tensors of that shape. It is 0 where `mask` is false, and `values` there are rubbish."""
+    # BEGIN SOLUTION
+    values = values * mask
+    errors = rewards + gamma * F.pad(values[:, 1:], (0, 1)) - values
+    return skim.discounted_returns(errors * mask, gamma * lam)
+    # END SOLUTION
+
+
+def actor_critic_losses(log_probs: Tensor, values: Tensor, advantages: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The actor's loss and the critic's, from four tensors of (B, T). `advantages` may arrive with a gradient."""
+    # BEGIN SOLUTION
+    # Detached, or the actor would train the critic to flatter it, and the critic would move its own target.
+    advantages, targets = advantages.detach(), (advantages + values).detach()
+    return -(advantages * log_probs * mask).sum(1).mean(), F.mse_loss(values[mask], targets[mask])
+    # END SOLUTION
+
+
+def train(seed: int, lam: float = 0.8) -> lab.Run:
+    agent = lab.reader(seed)
+    critic: torch.nn.Module = skim.mlp(agent.state_width, 1)
+
+    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> lab.Verdict:
+        episodes = lab.play(agent, texts)
+        rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
+        values = critic(episodes.states.detach())[:, :, 0]  # detached: the critic watches, and doesn't bend the memory
+        advantages = gae(rewards, values, episodes.mask, 1.0, lam)
+        actor_loss, critic_loss = actor_critic_losses(episodes.log_probs, values, advantages, episodes.mask)
+        return actor_loss + critic_loss + lab.side_losses(episodes, labels, progress), rewards.sum(1), episodes
+
+    return lab.fit(agent, objective, critic)
+
+
+ALGORITHMS = {"A2C": train}
+
+if __name__ == "__main__":
+    lab.show(ALGORITHMS, lab.seed_from_command_line())

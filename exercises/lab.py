@@ -1,0 +1,190 @@
+"""What the assignments share: the toy, a small agent, two ways to train it, and the mark to reach.
+
+A toy text has 6 chunks. Chunk 0 says which of chunks 1 to 3 names the animal, which is the label. The best policy
+reads 2 chunks and is always right. Reading in order takes 3 on average, so the mark lies between the two.
+Shapes are as in skim.py: B episodes, of which b are unfinished; T steps; C chunks; L tokens; S a state's width.
+"""
+
+import argparse
+import copy
+import functools
+import random
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+import skim
+
+# ---- The toy, and the mark -----------------------------------------------------------------------
+
+CHUNKS, SHORTEST = 6, 4  # in a text, and how many of the first of them can matter
+ALPHA = 0.2  # the price of a chunk, in nats
+KEYWORDS = ["kitchen", "cellar", "attic", "cat", "dog", "fox", "owl"]  # the words that matter
+MIN_ACCURACY, MAX_CHUNKS = 0.95, 2.4
+
+STORIES = {  # keep each count a multiple of GROUP
+    "train": skim.toy(1024, CHUNKS, seed=0),
+    "validation": skim.toy(192, CHUNKS, seed=1),
+    "test": skim.toy(1000, CHUNKS, seed=2),
+}
+LABELS = sorted({label for _, label in STORIES["train"]})
+WORDS = sorted({word for text, _ in STORIES["train"] for word in re.findall(r"\w+", text.lower())})
+IDS = {word: i for i, word in enumerate(WORDS, 1)}  # 0 is padding, and any other word
+
+# ---- A small agent -------------------------------------------------------------------------------
+
+EPOCHS = 8
+GROUP = 4  # episodes for each training text. They are neighbours in a batch.
+ENTROPY = 0.4  # the bonus for exploring at the start of training
+
+
+class Extractor(nn.Module):
+    """Knows the toy's words. A subclass adds `width`, `forward` and `flops` (see skim.py's extractors)."""
+
+    def tokenize(self, text: str) -> tuple[list[int], list[int]]:
+        words = list(re.finditer(r"\w+", text))
+        return [IDS.get(word[0].lower(), 0) for word in words], [word.start() for word in words]
+
+
+class BagOfWords(Extractor):
+    """The sum of a chunk's word vectors. The toy needs no more, and a run takes seconds."""
+
+    width = 32
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding = nn.EmbeddingBag(len(IDS) + 1, self.width, mode="sum", padding_idx=0)
+        nn.init.normal_(self.embedding.weight, std=0.2)
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        return self.embedding(tokens)
+
+    def flops(self, lengths: Tensor) -> Tensor:
+        return torch.zeros_like(lengths)  # skim counts matrix products, and here there are none
+
+
+def new_agent(seed: int, extractor: Callable[[], Any] = BagOfWords, memory: Callable[..., Any] = skim.Memory) -> Any:
+    """An untrained skim.Agent, with the parts that `extractor()` and `memory(width)` make."""
+    torch.manual_seed(seed)
+    config = skim.Config(seed=seed, device="cpu", alpha=ALPHA, entropy=ENTROPY, reader_epochs=10, epochs=EPOCHS)
+    part = extractor()
+    return skim.Agent(part, memory(part.width), LABELS, config)
+
+
+@functools.cache
+def data() -> dict[str, list[skim.Example]]:
+    with torch.random.fork_rng():  # the first call must leave the random numbers as later calls do
+        return {split: skim.to_examples(new_agent(0), rows) for split, rows in STORIES.items()}
+
+
+@functools.cache
+def shared_reader(seed: int) -> skim.Agent:
+    agent = new_agent(seed)
+    skim.train_reader(agent, data())
+    return agent
+
+
+def reader(seed: int) -> skim.Agent:
+    """A fresh agent that can name the animal once it has read of it, but has not learned where to read."""
+    agent = copy.deepcopy(shared_reader(seed))
+    random.seed(seed)
+    torch.manual_seed(seed)
+    return agent
+
+
+# ---- Training ------------------------------------------------------------------------------------
+
+Verdict = tuple[Tensor, Tensor, skim.Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
+
+
+class Run(NamedTuple):
+    agent: skim.Agent
+    curve: list[tuple[int, float, float]]  # after each epoch: episodes played, validation accuracy and chunks
+
+
+def play(agent: skim.Agent, texts: list[Tensor]) -> skim.Episodes:
+    """Samples its actions in training, and takes the likeliest on validation."""
+    return skim.rollout(agent, texts, skim.sample if agent.training else skim.most_likely)
+
+
+def side_losses(episodes: skim.Episodes, labels: Tensor, progress: float) -> Tensor:
+    """What goes with any policy gradient here: the classifier's own loss, less a fading bonus for exploring."""
+    entropy = episodes.entropies.sum(1).mean()
+    return episodes.cross_entropy(labels)[episodes.last].mean() - ENTROPY * (1 - progress) * entropy
+
+
+def rates(agent: skim.Agent) -> dict[nn.Module, float]:
+    """Learning rates. The extractor must go on learning, since the clue was of no use to the reader."""
+    slow = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 1e-3)
+    return slow | dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
+
+
+def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP) -> Run:
+    """From skim's history of a training that played `played` episodes for each text in each epoch."""
+    episodes = played * len(data()["train"])
+    rows = [(row["epoch"], row["validation"]) for row in history]
+    return Run(agent, [(epoch * episodes, row["accuracy"], row["chunks"]) for epoch, row in rows])
+
+
+def fit(agent: skim.Agent, objective: Callable[..., Verdict], critic: nn.Module | None = None,
+        played: int = GROUP) -> Run:
+    """For one update a batch: skim.fit on `objective(agent, texts, labels, progress)`, as progress goes 0 to 1."""
+    parts = rates(agent) | ({critic: 2e-3} if critic else {})
+    return as_run(agent, skim.fit(agent, data(), objective, parts, EPOCHS, "agent", GROUP), played)
+
+
+def loop(agent: skim.Agent, learn: Callable[[list[Tensor], Tensor, float], None], epochs: int, group: int) -> Run:
+    """For algorithms that make their own updates: calls `learn(texts, labels, progress)` on each batch."""
+    curve, played = [], 0
+    for _ in range(epochs):
+        agent.train()
+        for texts, labels in skim.batches(data()["train"], agent.config, group):
+            learn(texts, labels, played / (epochs * group * len(data()["train"])))
+            played += len(texts)
+        curve.append((played, *measure(agent, "validation")))
+    return Run(agent, curve)
+
+
+def reinforce(seed: int, *parts: Any) -> Run:
+    """skim's own two stages, to compare with. `parts` are an extractor and a memory, as for `new_agent`."""
+    if parts:
+        skim.train_reader(agent := new_agent(seed, *parts), data())
+    else:
+        agent = reader(seed)
+    return as_run(agent, skim.train_agent(agent, data()))
+
+
+# ---- Results -------------------------------------------------------------------------------------
+
+
+def measure(agent: skim.Agent, split: str) -> tuple[float, float]:
+    """The accuracy and the mean chunks read, by the likeliest actions."""
+    figures = skim.score(skim.evaluate(agent, data()[split]), data()[split])
+    return figures["accuracy"], figures["chunks"]
+
+
+def reaches_mark(accuracy: float, chunks: float) -> bool:
+    return accuracy >= MIN_ACCURACY and chunks <= MAX_CHUNKS
+
+
+def seed_from_command_line() -> int:
+    parser = argparse.ArgumentParser(description="Runs this assignment. Its instructions are at the top of its file.")
+    parser.add_argument("--seed", type=int, default=0, choices=range(1000), metavar="N", help="0 to 999 (default: 0)")
+    return parser.parse_args().seed
+
+
+def show(algorithms: Mapping[str, Callable[[int], Run]], seed: int) -> None:
+    """Trains with each algorithm, and prints its learning curves and its result."""
+    for name, train in algorithms.items():
+        print(f"\n{name}, seed {seed}: training...", flush=True)
+        agent, curve = train(seed)
+        print(f"{'episodes':>9}   {'validation accuracy':<29} chunks read")
+        for played, accuracy, chunks in curve:
+            bars = "#" * round(20 * accuracy), "#" * round(4 * chunks)
+            print(f"{played:>9,}   {accuracy:6.1%} {bars[0]:<22} {chunks:.2f} {bars[1]}")
+        accuracy, chunks = measure(agent, "test")
+        verdict = "reaches" if reaches_mark(accuracy, chunks) else "misses"
+        print(f"test: {accuracy:.1%} at {chunks:.2f} chunks, which {verdict} {MIN_ACCURACY:.0%} at {MAX_CHUNKS}")

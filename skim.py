@@ -68,9 +68,9 @@ except KeyboardInterrupt:  # torch takes seconds to import, which is when people
 __all__ = [
     "CNN", "STOP", "Agent", "Config", "Environment", "Episodes", "Example", "Memory", "Observation", "Pretrained",
     "SkimError", "agent_objective", "batches", "build_agent", "discounted_returns", "evaluate", "fit", "follow",
-    "leave_one_out", "load", "load_data", "main", "mlp", "most_likely", "pick", "reinforce_loss", "reward_r1",
-    "reward_r2", "rollout", "run", "sample", "save", "score", "to_examples", "toy", "train_agent", "train_reader",
-    "until_sure", "update",
+    "leave_one_out", "load", "load_data", "main", "mlp", "most_likely", "pick", "prepare_encoder", "reinforce_loss",
+    "reward_r1", "reward_r2", "rollout", "run", "sample", "save", "score", "to_examples", "toy", "train_agent",
+    "train_reader", "until_sure", "update",
 ]
 
 # ---- 1. Settings -------------------------------------------------------------------------------------------------
@@ -503,7 +503,7 @@ def fit(agent: Agent, data: Data, objective: Callable[..., Verdict], rates: dict
 
     def run_epoch(split: str) -> dict[str, float]:
         agent.train(split == "train")
-        rows = []
+        rows: list[tuple[Any, ...]] = []
         for texts, labels in batches(data[split], agent.config, repeats if agent.training else 1):
             with torch.set_grad_enabled(agent.training):  # validation must teach nothing
                 loss, returns, episodes = objective(agent, texts, labels, schedule.last_epoch / updates)
@@ -594,6 +594,8 @@ class Pretrained(nn.Module):
         self.mean, self.std = nn.Buffer(torch.zeros(self.width)), nn.Buffer(torch.ones(self.width))
         self.fingerprint = ""  # of the weights, once they are frozen
         self.cache: Path | None = None
+        if not config.finetune:
+            self.freeze()
 
     def __deepcopy__(self, memo: Any) -> "Pretrained":
         return self  # the reader and the agent share one encoder, which neither of them changes
@@ -672,20 +674,20 @@ def finetune(reader: Agent, data: Data) -> None:
     extractor.encoder.get_input_embeddings().requires_grad_(False)
     rates = {extractor: 5e-5, reader.memory: 1e-3, reader.classifier_policy: 1e-3}
     fit(reader, short, reader_objective, rates, 1, "fine-tuning")
+    extractor.freeze()
 
 
 def prepare_encoder(extractor: Pretrained, data: Data, config: Config) -> None:
-    """Freezes the encoder, fills its cache, and measures the mean and spread to standardise by."""
-    extractor.eval().freeze()
+    """Fills a frozen encoder's cache, and measures the mean and spread to standardise by."""
     folder, specimens = Path(os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim").expanduser(), []
     extractor.cache = folder / f"{extractor.fingerprint}-{config.precision}.sqlite"
     for split, examples in data.items():
         for start in progress_bar(f"encoding {split}", range(0, len(examples), 50)):
             tokens, lengths = split_into_chunks([e.tokens for e in examples[start : start + 50]], config)
             real = F.pad(lengths[:, 1:] > 0, (1, 0), value=True)
-            vectors = extractor(tokens[real], lengths[real])
+            vectors = extractor.eval()(tokens[real], lengths[real])
             specimens += [vectors] if split == "train" and start < 1000 else []
-    extractor.mean, extractor.std = torch.cat(specimens).mean(0), torch.cat(specimens).std(0, False) + 1e-5
+    extractor.mean[:], extractor.std[:] = torch.cat(specimens).mean(0), torch.cat(specimens).std(0, False) + 1e-5
 
 
 def extract_once(extractor: nn.Module, tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -895,7 +897,7 @@ def load_data(config: Config) -> tuple[dict[str, Rows], list[str], dict[str, int
         splits = {"train": toy(20_000), "validation": toy(1000, seed=1), "test": toy(5000, seed=2)}
     else:
         splits = split_rows(read_rows(config.dataset, config, ["text", "label"]))
-    available, labels = {s: len(splits[s]) for s in splits}, sorted({label for _, label in splits["train"]})
+    available, labels = {s: len(splits[s]) for s in splits}, sorted({row[1] for s in splits for row in splits[s]})
     for split, size in (("train", config.train_size), ("test", config.test_size)):
         splits[split] = splits[split][: None if size == "all" else int(size)]
     splits["validation"] = splits["validation"][: max(200, len(splits["train"]) // 5)]
@@ -1109,10 +1111,10 @@ def load(folder: str | Path, device: str = "auto", precision: str = "auto") -> A
     agent = Agent(extractor, Memory(extractor.width, config.memory), saved["labels"], config)
     with explained(f"can't load {path}", "it doesn't fit this network", RuntimeError):
         agent.load_state_dict({k: v for k, v in agent.state_dict().items() if ".encoder." in k} | saved["weights"])
-    if isinstance(extractor, Pretrained):
-        extractor.freeze()
-        same = config.finetune or extractor.fingerprint == saved["encoder"]
-        require(same, f"{config.extractor} has changed since {path} was trained: restore it, or train again")
+    if config.finetune:
+        agent.extractor.freeze()
+    same = getattr(extractor, "fingerprint", "") == saved["encoder"] or config.finetune
+    require(same, f"{config.extractor} has changed since {path} was trained: restore it, or train again")
     return agent.to(config.device).eval()
 
 

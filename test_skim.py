@@ -469,9 +469,14 @@ def test_one_seed_gives_one_result_with_the_cache_empty_or_full(encoders, monkey
     assert empty == full != other
 
 
+def test_an_encoder_is_frozen_unless_it_is_to_be_fine_tuned(encoders):
+    for finetune in (False, True):
+        agent = make_agent(extractor=encoders["roberta"], finetune=finetune)
+        assert {weights.requires_grad for weights in agent.extractor.parameters()} == {finetune}
+
+
 def cached_extractor(folder):
     extractor = make_agent(extractor=folder).extractor
-    extractor.freeze()
     extractor.cache = Path("cache.sqlite")
     return extractor
 
@@ -656,6 +661,12 @@ def test_a_files_split_is_stratified_and_keeps_repeats_together(capsys):
     counts = [[[label for _, label in part].count(name) for name in ("Pos", "neg")] for part in splits.values()]
     assert counts == [[100, 20], [20, 4], [20, 4]]
     assert "skipped 2 rows" in capsys.readouterr().err
+
+
+def test_a_label_that_occurs_only_on_a_repeated_text_is_known():
+    rows = [f"text {n},{n % 2}" for n in range(28)]
+    Path("f.csv").write_text("\n".join(["text,label", *rows, *(f"text {n},odd {n}" for n in range(28))]))
+    assert len(skim.load_data(Config(dataset="f.csv"))[1]) == 30
 
 
 @pytest.mark.parametrize("labels, rows, message", [(1, 50, "found 1 label"), (2, 9, "too few"), (1001, 1001, "1000")])

@@ -137,7 +137,8 @@ def main() -> None:
     parser.add_argument("--texts", type=int, default=256, help="texts for the first comparison (default: 256)")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     args = parser.parse_args()
-    result = {"threads": torch.get_num_threads(), "prediction": prediction(args.runs / "free-distilbert-s0", args.texts)}
+    result: dict[str, Any] = {"threads": torch.get_num_threads()}
+    result["prediction"] = prediction(args.runs / "free-distilbert-s0", args.texts)
     for dataset, extractor, reward in product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS):
         name, count = f"{dataset}-{extractor}-{reward}", 512 if extractor == "cnn" else 32 if dataset == "imdb" else 64
         result[name] = against_every_chunk(args.runs / f"{name}-s0", count)

@@ -106,7 +106,7 @@ def make_runs(runs: plan.Plan, work: Path) -> list[str]:
 
 def make_extras(work: Path) -> list[str]:
     """The measurements that are not runs of skim.py. Each is a script that writes one JSON file."""
-    scripts = {
+    scripts: dict[str, list[Any]] = {
         "tfidf": ["experiments/tfidf.py"],
         "traces": ["experiments/traces.py", work / "free-cnn-s0"],
         "toy_paths": ["experiments/toy_paths.py", work / "toy-s0"],
@@ -117,7 +117,7 @@ def make_extras(work: Path) -> list[str]:
     for name, (script, *arguments) in scripts.items():
         done, draft = work / "results" / f"{name}.json", work / f"{name}.json"
         if not done.exists():
-            if subprocess.run([sys.executable, ROOT / str(script), *map(str, arguments), draft]).returncode:
+            if subprocess.run([sys.executable, ROOT / script, *arguments, draft]).returncode:
                 failed.append(name)
             else:
                 draft.replace(done)

@@ -224,7 +224,7 @@ def headline(results: Results) -> str:
         [name, f"**{accuracy(runs)}**", chunks(runs), *rivals(runs, "whole", "confidence"), results.tfidf(runs), best]
         for (name, runs), best in zip(groups.items(), thesis)
     ]
-    return table("R1, three seeds|agent|chunks read|reading it all|in order, until sure|TF-IDF, whole text|thesis", rows)
+    return table("R1, three seeds|agent|chunks read|reading it all|in order, until sure|TF-IDF|thesis", rows)
 
 
 def machine(results: Results) -> str:

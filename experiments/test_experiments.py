@@ -1,0 +1,68 @@
+"""The grid resumes and gives skim.py's own results, and the docs show the committed results."""
+
+import json
+import os
+import subprocess
+
+import grid
+import plan
+import publish
+import pytest
+import tables
+
+import skim
+
+SMALL = dict(train_size=64, test_size=30, reader_epochs=1, epochs=1, device="cpu")
+PUBLISHED = grid.ROOT / "experiments" / "results"
+
+
+def test_a_shared_reader_gives_the_result_of_a_run_made_alone(tmp_path):
+    grid.make_runs({"first": SMALL, "second": SMALL | dict(reward="r2")}, tmp_path)
+    assert len(list((tmp_path / "readers").iterdir())) == 1
+    alone = grid.rounded(skim.run(skim.Config(**SMALL, reward="r2", out=str(tmp_path / "alone"))))
+    shared = json.loads((tmp_path / "results" / "second.json").read_text())
+    assert (shared["history"], shared["agent"]) == (alone["history"], alone["agent"])
+
+
+def test_a_failed_run_is_reported_the_rest_go_on_and_finished_ones_are_skipped(tmp_path):
+    (tmp_path / "killed").mkdir()
+    (tmp_path / "killed" / "model.pt").write_text("left by a killed run")
+    assert grid.make_runs({"bad": dict(alpha=-1), "killed": SMALL}, tmp_path) == ["bad"]
+    assert grid.make_runs({"killed": dict(alpha=-1)}, tmp_path) == []
+
+
+@pytest.mark.parametrize("page", publish.PAGES)
+def test_the_docs_show_the_committed_results(page):
+    assert publish.filled(page, tables.Results(PUBLISHED)) == (grid.ROOT / page).read_text(encoding="utf-8")
+
+
+def test_the_committed_results_have_the_plans_settings_and_no_local_paths():
+    results = tables.Results(PUBLISHED).files
+    assert {name for name in results if "agent" in results[name]} == set(plan.full())
+    for name, settings in plan.full().items():
+        config = results[name]["config"]
+        assert config == config | settings | {"out": None, "data_dir": None}
+
+
+def test_run_all_starts_an_interrupted_install_again_from_any_folder(tmp_path):
+    project, python = tmp_path / "a project", tmp_path / "python"
+    project.mkdir()
+    for name in ("run_all.sh", "requirements.txt"):
+        (project / name).write_bytes((grid.ROOT / name).read_bytes())
+    python.write_text(  # stands in for Python: it makes a venv, and fails to install if told to
+        '#!/bin/sh\ncase "$2" in\n venv) mkdir -p "$3/bin"; cp "$0" "$3/bin/python";;\n'
+        ' pip) echo install; exit "$FAIL";;\n --seed) echo "ran $2 $3";;\nesac\n'
+    )
+    python.chmod(0o755)
+
+    def run_all(fail):
+        command = ["bash", project / "run_all.sh", "--seed", "1"]
+        environment = os.environ | {"PYTHON": str(python), "FAIL": str(fail)}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        return done.returncode, "install\n" in done.stderr, done.stdout
+
+    assert run_all(fail=1) == (1, True, "")
+    (project / ".venv" / "half a package").touch()
+    assert run_all(fail=0) == (0, True, "ran --seed 1\n")
+    assert not (project / ".venv" / "half a package").exists()
+    assert run_all(fail=0) == (0, False, "ran --seed 1\n")

@@ -54,6 +54,7 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
+from unicodedata import normalize
 from zlib import crc32
 
 try:
@@ -870,7 +871,8 @@ def progress_bar(name: str, items: Any) -> tqdm:
 
 
 def tidy(text: str) -> str:
-    return " ".join(text.encode(errors="replace").decode().replace("<br />", " ").split())
+    text = normalize("NFC", text.encode(errors="replace").decode())  # a lone surrogate would crash a tokenizer
+    return " ".join(text.replace("<br />", " ").split())
 
 
 def toy(count: int, chunks: int = 6, seed: int = 0) -> Rows:
@@ -930,12 +932,13 @@ def load_benchmark(name: str, folder: str) -> dict[str, Rows]:
 
 def split_rows(cells: list[list[str]]) -> dict[str, Rows]:
     """A seventh of each label's texts for testing, and a seventh for validation. Repeats stay together."""
-    if lacking := sum(not all(row) for row in cells):
-        say(f"skipped {lacking} rows that lack a text or a label")
-    spellings = Counter(label for text, label in cells if text and label).most_common()
+    rows = [(text, tidy(label)) for text, label in cells if text and label]
+    if len(rows) < len(cells):
+        say(f"skipped {len(cells) - len(rows)} rows that lack a text or a label")
+    spellings = Counter(label for _, label in rows).most_common()
     names = {label.casefold(): label for label, _ in reversed(spellings)}  # the commonest comes last, and stays
     require(2 <= len(names) <= MAX_LABELS, f"found {len(names)} label(s), and need 2 to {MAX_LABELS}")
-    groups = [*group_repeats([(text, names[label.casefold()]) for text, label in cells if text and label]).values()]
+    groups = list(group_repeats([(text, names[label.casefold()]) for text, label in rows]).values())
     random.Random(0).shuffle(groups)
     totals, dealt = Counter(group[0][1] for group in groups), Counter[str]()
     require(sum(n >= 7 for n in totals.values()) >= 2, "too few rows: two labels need 7 different texts each")
@@ -1012,14 +1015,15 @@ def csv_table(lines: list[str], name: str, at: int, delimiter: str) -> Iterator[
 
 def json_table(lines: list[str], name: str) -> Iterator[list[str]]:
     """The keys of all the lines, then each line's values. Numbers stay as they were typed."""
-    records = []
-    for number, line in enumerate(lines, 1):
+
+    def record(number: int, line: str) -> dict[str, str]:
         with explained(f"{name}, line {number}", "write one JSON object to a line", ValueError, AttributeError):
             items = json.loads(line.strip() or "{}", parse_int=str, parse_float=str).items()
-        records.append({key.strip().casefold(): value for key, value in items if value is not None})
-    yield (keys := list({key: 0 for record in records for key in record}))
-    for values in ([record.get(key, "") for key in keys] for record in records):
-        if any(cells := [v.strip() if isinstance(v, str) else json.dumps(v) for v in values]):
+        return {k.strip().casefold(): v if isinstance(v, str) else json.dumps(v) for k, v in items if v is not None}
+
+    yield (keys := list({key: 0 for pair in enumerate(lines, 1) for key in record(*pair)}))
+    for found in itertools.starmap(record, enumerate(lines, 1)):
+        if any(cells := [found.get(key, "").strip() for key in keys]):
             yield cells
 
 

@@ -663,6 +663,12 @@ def test_a_files_split_is_stratified_and_keeps_repeats_together(capsys):
     assert "skipped 2 rows" in capsys.readouterr().err
 
 
+def test_an_accent_is_the_same_letter_however_it_is_stored():
+    splits = skim.split_rows([[f"text {n}", ["caf\u00e9", "cafe\u0301", "tea"][n % 3]] for n in range(30)])
+    assert {label for _, label in splits["train"]} == {"caf\u00e9", "tea"}
+    assert skim.tidy("cafe\u0301<br />\ud83d") == "caf\u00e9 ?"
+
+
 def test_a_label_that_occurs_only_on_a_repeated_text_is_known():
     rows = [f"text {n},{n % 2}" for n in range(28)]
     Path("f.csv").write_text("\n".join(["text,label", *rows, *(f"text {n},odd {n}" for n in range(28))]))

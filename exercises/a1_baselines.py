@@ -3,7 +3,7 @@
 Goal     Write two baselines for REINFORCE, and measure how much noise each takes out of its gradient.
 Reading  skim.py as far as `agent_objective`. The thesis's algorithm 3 and the start of 2.2.4.1. In Xiong's lecture,
          "Policy Gradient" and the loss L_rl of the summariser, which is self-critical.
-Time     About 2 hours. A run takes under a minute.
+Time     About 2 hours. A run takes about a minute.
 Mark     Every check passes. With either baseline the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 An episode's return G is the sum of its rewards (γ is 1). Its log-probability log p is the sum of its actions' log π.
@@ -18,12 +18,13 @@ The baseline b changes the noise of g and not its mean, so long as b doesn't dep
     running mean    b = m, which starts at 0. After each batch, m ← decay·m + (1 − decay)·(the batch's mean G).
     self-critical   b = the G of one more episode on the same text, played by the likeliest actions.
 
+You write the last two, and `gradient_variance`.
 To measure the noise, hold the weights still and compute g on N batches. Its variance, summed over all the weights, is
 
     Var = Σ_n ‖g_n − ḡ‖² / (N − 1),   where ḡ is the mean of g_1 ... g_N
 
 Questions
-1. Copy the table of variances that this file prints. Rank the baselines at each stage, and explain the changes.
+1. Copy the table of variances that this file prints. Which differences hold up under another --seed, and why?
 2. Why must the running mean be read before the batch is added to it? Take decay = 0 and a batch of one episode.
 3. What does each baseline cost in episodes? Under the self-critical one, which episodes get no gradient at all?
 """
@@ -38,6 +39,7 @@ import skim
 
 # A baseline is called as baseline(agent, texts, labels, returns), and gives one number for each episode: (B,).
 # `texts` is a list of B tensors of tokens. `labels` (B,) are the true labels, and `returns` (B,) the episodes' G.
+# All four take the same arguments so that they can be swapped, and each ignores those that it doesn't need.
 Baseline = Callable[[skim.Agent, list[Tensor], Tensor, Tensor], Tensor]
 
 
@@ -58,7 +60,7 @@ class RunningMean:
         self.decay, self.mean = decay, 0.0
 
     def __call__(self, agent: skim.Agent, texts: list[Tensor], labels: Tensor, returns: Tensor) -> Tensor:
-        """Gives m as it was before this batch, once for each episode (B,), and takes the batch into `self.mean`."""
+        """Gives a tensor (B,) filled with m as it was before this batch. Also updates m, which is `self.mean`."""
         # BEGIN SOLUTION
         baseline = torch.full_like(returns, self.mean)
         self.mean = self.decay * self.mean + (1 - self.decay) * returns.mean().item()
@@ -67,9 +69,10 @@ class RunningMean:
 
 
 def self_critical(agent: skim.Agent, texts: list[Tensor], labels: Tensor, returns: Tensor) -> Tensor:
-    """The return (B,) of one new episode on each of `texts`, played by the likeliest actions. It has no gradient.
+    """The return (B,) of one new episode on each of `texts`, played by the likeliest actions.
 
-    See `skim.rollout` and its argument `choose`, and `episode_returns` above.
+    See `skim.rollout` and its argument `choose`, and `episode_returns` above. Nothing learns from these episodes, so
+    they need no gradient. Leave the agent's training mode as you found it.
     """
     # BEGIN SOLUTION
     with torch.no_grad():  # a baseline is a number to compare with, and nothing learns through it
@@ -111,7 +114,8 @@ ALGORITHMS = {
 
 
 def variance(agent: skim.Agent, baseline: Baseline) -> float:
-    """Of the gradient of the stop and next policies, over one epoch's batches."""
+    """Of the gradient of the stop and next policies, over one epoch's batches. The agent doesn't learn."""
+    agent.train()  # so that it samples its actions
     batches = list(skim.batches(lab.data()["train"], agent.config, lab.GROUP))
     for batch in batches[:20]:  # a running mean needs time to settle
         policy_loss(agent, *batch, baseline)
@@ -120,15 +124,12 @@ def variance(agent: skim.Agent, baseline: Baseline) -> float:
 
 
 def compare_variances(seed: int) -> None:
-    print("The gradient's variance: training an agent to measure it on...", flush=True)
-    agents = lab.reader(seed).train(), lab.reinforce(seed).agent.train()
-    print(f"{'baseline':<15}{'before training':>17}{'after training':>17}")
-    baselines: dict[str, Baseline] = {
-        "none": no_baseline, "running mean": RunningMean(), "self-critical": self_critical,
-        "leave one out": leave_one_out,
-    }
-    for name, baseline in baselines.items():
-        print(f"{name:<15}" + "".join(f"{variance(agent, baseline):>17.5f}" for agent in agents), flush=True)
+    names = ["none", "running mean", "self-critical", "leave one out"]
+    print(f"{'Var of g':<16}" + "".join(f"{name:>15}" for name in names), flush=True)
+    for stage in "before training", "after training":
+        agent = lab.reader(seed) if stage == "before training" else lab.reinforce(seed).agent
+        baselines: list[Baseline] = [no_baseline, RunningMean(), self_critical, leave_one_out]
+        print(f"{stage:<16}" + "".join(f"{variance(agent, baseline):>15.4f}" for baseline in baselines), flush=True)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ def flags(values: Any) -> Tensor:
 def expect(what: str, got: Any, expected: Any, within: float = 1e-4) -> None:
     def brief(values: Tensor) -> str:
         numbers = ", ".join(f"{x:.6g}" for x in values.flatten()[:8].tolist()) + ", ..." * (values.numel() > 8)
-        return f"[{numbers}] of shape {tuple(values.shape)}" if values.dim() else numbers
+        return f"[{numbers}] of shape {tuple(values.shape)}" if values.dim() else f"the number {numbers}"
 
     expected = torch.as_tensor(expected).detach().double()
     if not isinstance(got, Tensor | int | float | list):

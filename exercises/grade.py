@@ -8,6 +8,7 @@ import importlib.util
 import multiprocessing
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
@@ -53,7 +54,9 @@ def work(path: Path, number: int, exact_only: bool, pipe: Connection) -> None:
     os.environ["TQDM_DISABLE"] = "1"
     import checks  # and with it our lab and skim, which the submission's imports will then find already loaded
     import torch
+    from tqdm import tqdm
 
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a killed process would leak
     torch.set_num_threads(1)  # so that a mark doesn't depend on the number of cores
     sys.dont_write_bytecode = True
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != HERE] + [str(path.parent)]

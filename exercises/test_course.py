@@ -42,7 +42,7 @@ def test_the_solutions_pass_the_exact_checks_from_a_plain_checkout():
 def test_the_untouched_handout_passes_no_check(handout, number, monkeypatch):
     monkeypatch.setattr(checks, "SEEDS", (0,))  # assignment 2 trains to the end, and once shows that it misses
     found = problems(handout / grade.FILES[number], number, exact_only=False)
-    reason = "expected .*, got [-0-9]" if number == 2 else "NotImplementedError"
+    reason = "expected .*, got (the number )?[-0-9]" if number == 2 else "NotImplementedError"
     assert len(found) >= 2 and all(re.search(reason, problem) for problem in found.values()), found
 
 
@@ -58,6 +58,7 @@ def test_a_student_can_finish_and_check_an_assignment_with_the_handout_alone(han
     shutil.copy(grade.HERE / grade.FILES[4], handout)
     done = command("grade.py", "--only", 4, cwd=handout)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "6 passed, 0 failed"), done
+    assert done.stderr == ""
 
 
 WRONG = [  # an assignment, a piece of its solution, what a student might write there, and the check that objects

@@ -5,15 +5,15 @@ from typing import Any
 
 Plan = dict[str, dict[str, Any]]
 
-SEEDS = (0, 1, 2)
+SEEDS, ABLATION_SEEDS = (0, 1, 2), (0,)
 DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
 TRAIN_SIZES: dict[str, dict[str, int | str]] = {
-    "imdb": {"cnn": "all", "distilbert": 5000, "roberta": 3000},
-    "agnews": {"cnn": "all", "distilbert": "all", "roberta": 6000},
+    "imdb": {"cnn": "all", "distilbert": 5000, "roberta": 2000},
+    "agnews": {"cnn": "all", "distilbert": 10_000, "roberta": 6000},
 }
 TEST_SIZE = 4000
 ALPHAS = {  # swept on one cell of each dataset, beside that cell's default
-    ("imdb", "distilbert"): (0.003, 0.01, 0.06, 0.3),
+    ("imdb", "distilbert"): (0.005, 0.015, 0.1, 0.3),
     ("agnews", "roberta"): (0.003, 0.015, 0.1, 0.5),
 }
 ABLATIONS: Plan = {
@@ -23,11 +23,13 @@ ABLATIONS: Plan = {
     "noentropy": dict(entropy=0.0),
     "nomemory": dict(memory="none"),
 }
-FREE = dict(moves="any", max_tokens=4000, alpha=0.04)  # 4,000 tokens is longer than any review
+FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
 
 
 def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
     sizes = dict(train_size=TRAIN_SIZES[dataset][extractor], test_size=TEST_SIZE)
+    if dataset == "imdb" and extractor != "cnn" and more.get("reward") == "r2":
+        more["epochs"] = 2  # its episodes are long, and validation gains nothing from later epochs
     return dict(dataset=dataset, extractor=extractor, **sizes) | more
 
 
@@ -47,12 +49,12 @@ def full() -> Plan:
             plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
         for extractor in ("cnn", "distilbert"):
             plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, seed=seed, **FREE)
-        for name, change in ABLATIONS.items():
-            plan[f"ablation-toy-{name}-s{seed}"] = dict(seed=seed, **change)
-            plan[f"ablation-imdb-{name}-s{seed}"] = cell("imdb", "distilbert", seed=seed, **change)
+    for seed, (name, change) in product(ABLATION_SEEDS, ABLATIONS.items()):
+        plan[f"ablation-toy-{name}-s{seed}"] = dict(seed=seed, **change)
+        plan[f"ablation-imdb-{name}-s{seed}"] = cell("imdb", "distilbert", seed=seed, **change)
     for (dataset, extractor), alphas in ALPHAS.items():
         for alpha in alphas:
             plan[f"alpha-{dataset}-{alpha}-s0"] = cell(dataset, extractor, alpha=alpha)
-    plan["finetuned-agnews-s0"] = cell("agnews", "distilbert", finetune=True, train_size=8000)
+    plan["finetuned-agnews-s0"] = cell("agnews", "distilbert", finetune=True, train_size=3000)
     plan["finetuned-imdb-s0"] = cell("imdb", "distilbert", finetune=True, train_size=3000, **FREE)
     return plan

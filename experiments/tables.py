@@ -148,7 +148,8 @@ def alphas(results: Results) -> str:
 
 
 def ablations(results: Results) -> str:
-    groups = {"everything on": [results.seeds("toy")[:3], results.seeds("imdb", "distilbert", "r1")]}
+    seeds = len(plan.ABLATION_SEEDS)
+    groups = {"everything on": [results.seeds("toy")[:seeds], results.seeds("imdb", "distilbert", "r1")[:seeds]]}
     for name, words in ABLATIONS.items():
         groups[words] = [results.seeds("ablation", task, name) for task in ("toy", "imdb")]
     rows = [[words, *(show(runs) for runs in both for show in (each_seed, habit))] for words, both in groups.items()]

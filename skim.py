@@ -3,6 +3,7 @@
 A text is cut into chunks of 20 tokens. An agent reads one, then answers, rereads or jumps ahead. Nobody can label
 the right jumps, and a jump has no gradient. So the agent tries several ways through each text, each way earns a
 reward (right answers gain, reading costs), and REINFORCE makes the ways that earned more a little more likely.
+One such try is an episode, and a policy is a network that gives each possible action a probability.
 The method is from Baloğlu's thesis (2023), after Yu et al. (2018). Numbers such as (4.4) are the thesis's sections.
 
     chunks      [ 0 ]     1      2     [ 3 ]     4      5       one episode, of two steps
@@ -18,9 +19,9 @@ Parts 1 to 5 are the whole idea. Part 6 trains it, 7 and 8 extract and evaluate,
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
 D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
-Departures from the thesis (`--cold-start --baseline none --entropy 0` undoes the first three):
+Departures from the thesis, to come back to (`--cold-start --baseline none --entropy 0` undoes the first three):
 1. A warm start: the agent first learns to classify, and only then where to read.
-2. A baseline is subtracted from the return, which makes the gradient less noisy.
+2. A baseline: each episode is judged against the others on its text, which makes the gradient less noisy.
 3. An entropy bonus keeps the agent trying things early in training.
 4. Episodes run in batches, with Adam, dropout and clipped gradients. The best epoch is kept.
 5. The classifier also learns by cross-entropy at the stop, under both rewards.
@@ -67,11 +68,11 @@ except KeyboardInterrupt:  # torch takes seconds to import, which is when people
     sys.exit(130)
 
 __all__ = [
-    "CNN", "STOP", "Agent", "Config", "Environment", "Episodes", "Example", "Memory", "Observation", "Pretrained",
-    "SkimError", "agent_objective", "batches", "build_agent", "discounted_returns", "evaluate", "fit", "follow",
-    "leave_one_out", "load", "load_data", "main", "mlp", "most_likely", "pick", "prepare_encoder", "reinforce_loss",
-    "reward_r1", "reward_r2", "rollout", "run", "sample", "save", "score", "to_examples", "toy", "train_agent",
-    "train_reader", "until_sure", "update",
+    "CNN", "EPISODES", "NEVER", "STOP", "Agent", "Config", "Environment", "Episodes", "Example", "Memory",
+    "Observation", "Pretrained", "SkimError", "Verdict", "agent_objective", "batches", "build_agent",
+    "discounted_returns", "evaluate", "fit", "follow", "leave_one_out", "load", "load_data", "main", "mlp",
+    "most_likely", "pick", "prepare_encoder", "reinforce_loss", "reward_r1", "reward_r2", "rollout", "run", "sample",
+    "save", "score", "to_examples", "toy", "train_agent", "train_reader", "until_sure", "update",
 ]
 
 # ---- 1. Settings -------------------------------------------------------------------------------------------------
@@ -106,7 +107,7 @@ class Config:
     memory: str = flag("lstm", "what carries earlier chunks", choices=("lstm", "none"))
     finetune: bool = flag(False, "train the encoder too, before REINFORCE")
 
-    reward: str = flag("r1", "r1 has a price, r2 has none", choices=("r1", "r2"), group="training")
+    reward: str = flag("r1", "r1 charges for reading, r2 doesn't", choices=("r1", "r2"), group="training")
     alpha: float = flag(None, "under r1, the price of one chunk, in nats", low=0, high=1000)
     gamma: float = flag(1.0, "how much a reward counts one step later", low=0, high=1)
     baseline: str = flag("loo", "leave one out, or no baseline", choices=("loo", "none"))
@@ -133,7 +134,7 @@ class Config:
 
 # ---- 2. The environment (4.1) ------------------------------------------------------------------------------------
 
-STOP = -1  # An action is the number of the chunk to read next, or STOP, which is the last column.
+STOP = -1  # An action is the number of the chunk to read next, or STOP. In a table of actions, STOP comes last.
 
 
 def split_into_chunks(texts: list[Tensor], config: Config) -> tuple[Tensor, Tensor]:
@@ -188,7 +189,7 @@ class Environment:
         distance = chunk - position[:, None]  # (b, C)
         if self.config.moves == "forward":
             in_reach = (distance >= 0) & (distance <= self.config.max_skip)
-            legal = in_reach & (visits < 2) if started else distance == 1
+            legal = in_reach & (visits < 2) if started else chunk == 0
             places = [distance == move for move in range(self.config.max_skip + 1)]
         else:
             legal = visits == 0
@@ -234,7 +235,7 @@ class Memory(nn.Module):
         return matrix_flops(self)
 
 
-def mlp(inputs: int, outputs: int) -> nn.Sequential:
+def mlp(inputs: int, outputs: int) -> Any:
     hidden = [module for n in (inputs, 64, 64) for module in (nn.Linear(n, 64), nn.ReLU())]
     return nn.Sequential(*hidden, nn.Linear(64, outputs))
 
@@ -251,9 +252,9 @@ class Agent(nn.Module):
         self.classifier_policy = mlp(memory.width, len(labels))
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
         # Lean towards continuing, and by one chunk, so that early episodes see what reading on is worth.
-        nn.init.constant_(self.stop_policy.get_parameter("6.bias")[0], 1.0)
+        self.stop_policy[-1].bias.data[0] = 1.0
         if config.moves == "forward":
-            nn.init.constant_(self.next_policy.get_parameter("6.bias")[1], 2.0)
+            self.next_policy[-1].bias.data[1] = 2.0
 
     def read(self, seen: Observation, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Takes in a chunk. Gives the state (b, S), the labels' logits (b, K) and the new past."""
@@ -342,9 +343,9 @@ def rollout(agent: Agent, texts: list[Tensor], choose: Callable[..., Tensor] = s
         actions, log_prob, entropy = act(state, seen)
         if seen.step == 1:  # the opening move counts as part of the first step
             log_prob, entropy = log_prob + opening_log_prob, entropy + opening_entropy
-        step = seen.position + 1, logits, agent.flops(seen.lengths, seen.step), state, seen.legal, log_prob, entropy
-        # Back from the b unfinished episodes to all B, with zeros for the finished ones.
-        steps.append([x.new_zeros(len(texts), *x.shape[1:]).index_put((seen.rows,), x) for x in step])
+        record = seen.position + 1, logits, agent.flops(seen.lengths, seen.step), state, seen.legal, log_prob, entropy
+        # Back from b episodes to all B, with zeros for the finished ones. The +1 comes off below, turning 0 to STOP.
+        steps.append([x.new_zeros(len(texts), *x.shape[1:]).index_put((seen.rows,), x) for x in record])
         seen, past = environment.step(actions), past[actions != STOP]
 
     path, logits, flops, *decisions = (torch.stack(x, 1) for x in zip(*steps))
@@ -391,7 +392,7 @@ def leave_one_out(rewards: Tensor, gamma: float, group: int = EPISODES) -> Tenso
     earned = discounts(rewards, gamma) * rewards
     totals = earned.sum(1).view(-1, group)  # a text's episodes are neighbours in the batch
     others = (totals.sum(1, keepdim=True) - totals) / (group - 1)
-    # b_t = the others' mean G_0 − what this episode earned before step t
+    # b_t = the others' mean G_0 − what was earned before step t. So γ^t·G_t − b_t = G_0 − the others' mean G_0.
     return others.view(-1, 1) - (earned.cumsum(1) - earned)
 
 
@@ -407,8 +408,8 @@ def reinforce_loss(log_probs: Tensor, rewards: Tensor, gamma: float, baseline: T
     return -(weights * log_probs).sum(1).mean()
 
 
-def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, progress: float) -> Verdict:
-    """The whole algorithm on one batch: play, reward, weigh. `progress` goes from 0 to 1 in training."""
+def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
+    """The whole algorithm on one batch: play, reward, weigh. `done` is the share of training so far."""
     config = agent.config
     episodes = rollout(agent, texts, sample if agent.training else most_likely)
     if config.reward == "r2" and agent.training:  # under R2 the answer is an action too (4.3)
@@ -420,16 +421,16 @@ def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, progress:
 
     baseline = leave_one_out(rewards, config.gamma) if config.baseline == "loo" and agent.training else 0
     loss = reinforce_loss(episodes.log_probs, rewards, config.gamma, baseline)
-    # R1 depends on the classifier directly, so this term is the rest of ∇J. Under R2 it is a help.
+    # This trains the classifier. It is the part of ∇J that reward_r1 detached, and under R2 an extra.
     loss += (discounts(rewards, config.gamma) * episodes.cross_entropy(labels))[episodes.last].mean()
     # A policy that is sure too soon never tries the jump that would have paid.
-    loss -= config.entropy * (1 - progress) * episodes.entropies.sum(1).mean()
+    loss -= config.entropy * (1 - done) * episodes.entropies.sum(1).mean()
     return loss, discounted_returns(rewards, config.gamma)[:, 0], episodes
 
 
 # ---- 6. Training: first the reader, then the agent ---------------------------------------------------------------
 # An agent that can't classify gains nothing by reading on, so it learns to stop at once. Stage 1
-# therefore trains a "reader": the same network, led along random paths, with no decisions to make.
+# therefore trains a "reader": the same network, led along given paths, with no decisions to make.
 
 Data = dict[str, list["Example"]]  # "train", "validation" and "test"
 
@@ -462,7 +463,7 @@ def whole_path(text: Tensor, config: Config) -> list[int]:
     return list(range(max(1, math.ceil(len(text) / config.chunk_size))))
 
 
-def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, progress: float) -> Verdict:
+def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
     """Cross-entropy after every chunk of a path, since the agent may stop after any."""
     paths = [whole_path(text, reader.config) for text in texts]
     for i, path in enumerate(paths):
@@ -536,7 +537,7 @@ def train_reader(reader: Agent, data: Data) -> list[dict[str, Any]]:
 
 
 def train_agent(agent: Agent, data: Data) -> list[dict[str, Any]]:
-    # What the reader learned is only nudged, unless much is left: the toy's clue is no use to a reader.
+    # What the reader learned is only nudged. A cold start needs more, as does the toy, whose clue a reader ignores.
     rate = 1e-3 if agent.config.cold_start or agent.config.dataset == "toy" else 2e-4
     rates = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], rate)
     # Under R2 a reread is free and makes the classifier surer, so a quick learner reads everything twice.
@@ -688,7 +689,8 @@ def prepare_encoder(extractor: Pretrained, data: Data, config: Config) -> None:
             real = F.pad(lengths[:, 1:] > 0, (1, 0), value=True)
             vectors = extractor.eval()(tokens[real], lengths[real])
             specimens += [vectors] if split == "train" and start < 1000 else []
-    extractor.mean[:], extractor.std[:] = torch.cat(specimens).mean(0), torch.cat(specimens).std(0, False) + 1e-5
+    extractor.mean.add_(extractor.std * torch.cat(specimens).mean(0))  # on top of any earlier standardisation
+    extractor.std.mul_(torch.cat(specimens).std(0, False) + 1e-5)
 
 
 def extract_once(extractor: nn.Module, tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -966,18 +968,19 @@ def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
         names = [asked[kind]] if asked[kind] and kind not in numbered else COLUMNS[kind].split()
         return [i for i, c in enumerate(header) if c.strip('" \n').casefold() in names and numbered.get(kind, i) == i]
 
-    def likeness(at: int, delimiter: str) -> tuple[int, int, int]:  # to a header: a title is narrower
+    def likeness(at: int, delimiter: str) -> tuple[int, bool, int]:  # to a header. The first of the best is taken.
         cells = lines[at].split(delimiter)
         named = sum(bool(find(kind, cells)) for kind in kinds)
-        return named, named and sum(bool(c.strip()) for c in cells), sum(delimiter in lines[i] for i in top)
+        wide = named > 0 and at in top[:2] and sum(bool(c.strip('" \n')) for c in cells) > 1  # unlike a title
+        return named, wide, sum(delimiter in lines[i] for i in top)
 
-    top = list(itertools.islice((i for i, line in enumerate(lines) if line.strip("\t;, \n")), 20)) or [0]
+    top = list(itertools.islice((i for i, line in enumerate(lines) if line.strip('\t;," \n')), 20)) or [0]
     lines, suffix = lines or [""], Path(name).suffix.lower()
     at, delimiter = max(itertools.product(top, "\t;,"), key=lambda pair: likeness(*pair))
-    named, width, _ = likeness(at, delimiter)
+    named, wide, _ = likeness(at, delimiter)
     if suffix == ".jsonl" or re.match(r'\s*\{\s*"', lines[top[0]]):
         table, named = json_table(lines, name), True
-    elif "label" in kinds or asked["text"] or suffix in (".csv", ".tsv") or (width > 1 and at == top[0]):
+    elif "label" in kinds or asked["text"] or suffix in (".csv", ".tsv") or (wide and at == top[0]):
         table = csv_table(lines, name, at, delimiter if delimiter in lines[at] else "\x1f")
     else:
         return [[line.strip()] for line in lines if line.strip()]
@@ -1095,6 +1098,7 @@ def save(agent: Agent, folder: str | Path) -> None:
     weights = {k: v.cpu() for k, v in agent.state_dict().items() if config["finetune"] or ".encoder." not in k}
     saved = dict(format=FORMAT, config=config, labels=agent.labels, weights=weights)
     saved |= dict(vocabulary=list(getattr(extractor, "ids", [])), encoder=getattr(extractor, "fingerprint", ""))
+    Path(folder).mkdir(parents=True, exist_ok=True)
     with open(partial := Path(folder, f"model.{os.getpid()}.part"), "wb") as file:
         torch.save(saved, file)
     partial.replace(Path(folder, "model.pt"))
@@ -1155,6 +1159,15 @@ def report(result: dict[str, Any], agent: Agent, examples: list[Example]) -> Non
     print(f"Saved in {result['config']['out']}")
 
 
+def kind_of(setting: Any) -> Any:
+    """What makes a setting a plain value, from a flag's text or from a Path, say, which model.pt can't hold."""
+
+    def size(value: str) -> int | str:
+        return value if value == "all" else int(value)
+
+    return size if setting.type == int | str else setting.type
+
+
 def settle(config: Config) -> None:
     """Fills in what depends on the dataset or the machine, and refuses what is out of range."""
     cnn, defaults = config.extractor == "cnn", DEFAULTS.get(config.dataset, DEFAULTS["file"])
@@ -1162,9 +1175,8 @@ def settle(config: Config) -> None:
         defaults = defaults | dict(train_size="all", test_size="all")
     for setting in fields(config):
         name, rules, value = setting.name.replace("_", "-"), setting.metadata, getattr(config, setting.name)
-        if value is None:
-            setattr(config, setting.name, defaults.get(setting.name))
-        elif "low" in rules and value != "all":
+        setattr(config, setting.name, defaults.get(setting.name) if value is None else kind_of(setting)(value))
+        if "low" in rules and value not in (None, "all"):
             low, high = rules["low"], rules.get("high", 10**9)
             require(low <= value <= high, f"--{name} must be from {low} to {high}, not {value}")
         require(value in rules.get("choices", [value]), f"--{name} must be one of {rules.get('choices')}")
@@ -1182,13 +1194,9 @@ def settle(config: Config) -> None:
 
 def parse_flags(argv: list[str] | None) -> dict[str, Any]:
     """The flags that were given, and no others."""
-
-    def size(value: str) -> int | str:
-        return value if value == "all" else int(value)
-
     parser = argparse.ArgumentParser("skim", "skim [flags]", "Learns to classify a text from a part of it.")
     for setting in fields(Config):
-        rules, kind = setting.metadata, size if setting.type == int | str else setting.type
+        rules, kind = setting.metadata, kind_of(setting)
         if "group" in rules:
             group = parser.add_argument_group(rules["group"])
         by_dataset = ", ".join(f"{name} {d[setting.name]}" for name, d in DEFAULTS.items() if setting.name in d)

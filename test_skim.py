@@ -13,6 +13,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -475,6 +476,14 @@ def test_an_encoder_is_frozen_unless_it_is_to_be_fine_tuned(encoders):
         assert {weights.requires_grad for weights in agent.extractor.parameters()} == {finetune}
 
 
+def test_an_encoders_vectors_are_standardised_however_often_it_is_prepared(encoders):
+    agent, texts = make_agent(extractor=encoders["distilbert"]), random_texts(*[4] * 40)
+    for _ in range(2):
+        skim.prepare_encoder(agent.extractor, {"train": [skim.Example("", text, 0) for text in texts]}, agent.config)
+        vectors = agent.extractor(torch.stack(texts), torch.full((40,), 4))
+        assert vectors.mean(0).abs().max() < 1e-3 and (vectors.std(0, False) - 1).abs().max() < 1e-3
+
+
 def cached_extractor(folder):
     extractor = make_agent(extractor=folder).extractor
     extractor.cache = Path("cache.sqlite")
@@ -623,6 +632,12 @@ def test_plain_text_is_a_text_to_a_line_whatever_it_holds():
     assert read("id\ttext\n1\tgood\n", "from-a-spreadsheet.txt", ["text"]) == [["good"]]
 
 
+def test_a_text_that_holds_a_columns_name_is_not_taken_for_the_header():
+    text = "nice design, content, and price"
+    assert read(f'id,text\n1,"{text}"', kinds=["text"]) == [[text]]
+    assert read(f"text\nfirst\n{text}", kinds=["text"]) == [["first"], [text]]
+
+
 @pytest.mark.parametrize("content, settings, message", [
     ("good,pos\nbad,neg", {}, r"among \['good', 'pos'\].*--text-column"),
     ("text,review,label\na,b,c", {}, r"among \['text', 'review', 'label'\].*--text-column"),
@@ -710,6 +725,12 @@ def test_a_loaded_agent_answers_as_it_did_before_it_was_saved(encoders, extracto
     assert any(".encoder." in key for key in weights) == ("--finetune" in flags)
     monkeypatch.chdir("run")
     assert skim.load(".", "cpu").predict(texts) == trained[0].predict(texts)
+
+
+def test_settings_given_as_paths_or_other_numbers_can_be_saved_and_loaded():
+    skim.save(make_agent(out=Path("x"), alpha=Fraction(1, 4), train_size=torch.tensor(9)), "new/folder")
+    config = skim.load("new/folder").config
+    assert (config.out, config.alpha, config.train_size) == ("x", 0.25, 9)
 
 
 def test_a_run_saved_in_format_1_still_gives_its_answers():

@@ -91,7 +91,7 @@ def gradient_variance(losses: Iterable[Tensor], weights: list[Tensor]) -> float:
     # END SOLUTION
 
 
-def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline: Baseline) -> lab.Verdict:
+def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline: Baseline) -> skim.Verdict:
     """Plays a batch. The loss's gradient is −g."""
     episodes = lab.play(agent, texts)
     returns = episode_returns(episodes, labels)
@@ -100,7 +100,7 @@ def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline
 
 
 def train(seed: int, baseline: Baseline, played: int = lab.GROUP) -> lab.Run:
-    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> lab.Verdict:
+    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
         loss, returns, episodes = policy_loss(agent, texts, labels, baseline if agent.training else no_baseline)
         return loss + lab.side_losses(episodes, labels, progress), returns, episodes
 

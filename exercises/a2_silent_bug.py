@@ -49,7 +49,7 @@ def policy_loss(log_probs: Tensor, rewards: Tensor, mask: Tensor, group: int) ->
     return -(advantages * log_probs * mask).sum(1).mean(), returns
 
 
-def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> lab.Verdict:
+def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
     episodes = lab.play(agent, texts)
     rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
     loss, returns = policy_loss(episodes.log_probs, rewards, episodes.mask, lab.GROUP)

@@ -51,7 +51,7 @@ def train(seed: int, lam: float = 0.8) -> lab.Run:
     agent = lab.reader(seed)
     critic: torch.nn.Module = skim.mlp(agent.state_width, 1)
 
-    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> lab.Verdict:
+    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
         episodes = lab.play(agent, texts)
         rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
         values = critic(episodes.states.detach())[:, :, 0]  # detached: the critic watches, and doesn't bend the memory

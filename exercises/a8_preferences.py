@@ -93,7 +93,7 @@ def train(seed: int) -> lab.Run:
     agent = lab.reader(seed)
     model = ask_and_learn(agent)
 
-    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> lab.Verdict:
+    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
         episodes = lab.play(agent, texts)
         rewards = step_rewards(model, describe(episodes, labels)) / 2  # to about R1's scale, which the bonus suits
         baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0

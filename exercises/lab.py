@@ -37,7 +37,7 @@ IDS = {word: i for i, word in enumerate(WORDS, 1)}  # 0 is padding, and any othe
 # ---- A small agent -------------------------------------------------------------------------------
 
 EPOCHS = 8
-GROUP = 4  # episodes for each training text. They are neighbours in a batch.
+GROUP = skim.EPISODES  # episodes for each training text. They are neighbours in a batch.
 ENTROPY = 0.4  # the bonus for exploring at the start of training
 
 
@@ -97,8 +97,6 @@ def reader(seed: int) -> skim.Agent:
 
 # ---- Training ------------------------------------------------------------------------------------
 
-Verdict = tuple[Tensor, Tensor, skim.Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
-
 
 class Run(NamedTuple):
     agent: skim.Agent
@@ -129,7 +127,7 @@ def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP
     return Run(agent, [(epoch * episodes, row["accuracy"], row["chunks"]) for epoch, row in rows])
 
 
-def fit(agent: skim.Agent, objective: Callable[..., Verdict], critic: nn.Module | None = None,
+def fit(agent: skim.Agent, objective: Callable[..., skim.Verdict], critic: nn.Module | None = None,
         played: int = GROUP) -> Run:
     """For one update a batch: skim.fit on `objective(agent, texts, labels, progress)`, as progress goes 0 to 1."""
     parts = rates(agent) | ({critic: 2e-3} if critic else {})

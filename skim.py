@@ -81,8 +81,10 @@ EPISODES = 4  # episodes for each training text, so that each has three others t
 DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None becomes, by dataset
     "toy": dict(alpha=0.2, entropy=0.4, batch_size=32, train_size=4000, test_size=1000, epochs=4),
     "agnews": dict(alpha=0.05, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
-    "imdb": dict(alpha=0.04, entropy=0.01, batch_size=64, train_size=1000, test_size=500),
+    "imdb": dict(alpha=0.025, entropy=0.01, batch_size=64, train_size=1000, test_size=500),
     "file": dict(alpha=0.03, entropy=0.01, batch_size=32, train_size="all", test_size="all"),
+    "agnews with cnn": dict(train_size="all", test_size="all"),  # it is fast, and learns its words from nothing
+    "imdb with cnn": dict(train_size="all", test_size="all", alpha=0.04),
 }
 
 
@@ -95,8 +97,8 @@ def flag(default: Any, help: str, **rules: Any) -> Any:
 class Config:
     dataset: str = flag("toy", "agnews, imdb, toy, or a CSV, TSV or JSON Lines file", group="data")
     data_dir: str = flag(None, "a folder with agnews/ and imdb/ (default: $SKIM_DATA_DIR, or hub)")
-    train_size: int | str = flag(None, "training texts, or all; the CNN takes all real ones", low=1)
-    test_size: int | str = flag(None, "test texts, or all; the CNN takes all real ones", low=1)
+    train_size: int | str = flag(None, "training texts, or all", low=1)
+    test_size: int | str = flag(None, "test texts, or all", low=1)
 
     chunk_size: int = flag(20, "tokens read at a time", low=1, high=4096, group="environment")
     max_tokens: int = flag(400, "a text is cut after this many tokens", low=1, high=100_000)
@@ -466,12 +468,10 @@ def whole_path(text: Tensor, config: Config) -> list[int]:
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
     """Cross-entropy after every chunk of a path, since the agent may stop after any."""
     paths = [whole_path(text, reader.config) for text in texts]
-    for i, path in enumerate(paths):
-        if reader.training and random.random() >= 0.5:  # half the paths are such as the agent might take
-            if reader.config.moves == "any":
-                paths[i] = random.sample(path, len(path))
-            else:
-                paths[i] = [chunk for chunk in path if chunk == 0 or random.random() < 0.6]
+    if reader.training and reader.config.moves == "any":  # an order that it knew best would draw the agent to it
+        paths = [random.sample(path, len(path)) for path in paths]
+    elif reader.training:  # half the texts are read whole, and half with gaps
+        paths = [p if random.random() < 0.5 else [c for c in p if c == 0 or random.random() < 0.6] for p in paths]
     episodes = follow(reader, texts, paths)
     losses = (episodes.cross_entropy(labels) * episodes.mask).sum(1) / episodes.mask.sum(1)  # (B,)
     return losses.mean(), -losses, episodes
@@ -540,8 +540,10 @@ def train_agent(agent: Agent, data: Data) -> list[dict[str, Any]]:
     # What the reader learned is only nudged. A cold start needs more, as does the toy, whose clue a reader ignores.
     rate = 1e-3 if agent.config.cold_start or agent.config.dataset == "toy" else 2e-4
     rates = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], rate)
-    # Under R2 a reread is free and makes the classifier surer, so a quick learner reads everything twice.
-    rates |= {agent.stop_policy: 2e-3, agent.next_policy: 2e-3 if agent.config.reward == "r1" else 5e-5}
+    # A quick next policy settles on whichever free move was lucky first. Under R2, where a reread costs nothing
+    # and makes the classifier surer, it learns to read everything twice.
+    next_rate = 5e-5 if agent.config.reward == "r2" else 3e-4 if agent.config.moves == "any" else 2e-3
+    rates |= {agent.stop_policy: 2e-3, agent.next_policy: next_rate}
     epochs = agent.config.epochs or epochs_for(350, data, agent.config)
     return fit(agent, data, agent_objective, rates, epochs, "agent", EPISODES)
 
@@ -1171,8 +1173,7 @@ def kind_of(setting: Any) -> Any:
 def settle(config: Config) -> None:
     """Fills in what depends on the dataset or the machine, and refuses what is out of range."""
     cnn, defaults = config.extractor == "cnn", DEFAULTS.get(config.dataset, DEFAULTS["file"])
-    if cnn and config.dataset in BENCHMARKS:  # it has to learn its words from nothing, and it is fast
-        defaults = defaults | dict(train_size="all", test_size="all")
+    defaults = defaults | DEFAULTS.get(f"{config.dataset} with {config.extractor}", {})
     for setting in fields(config):
         name, rules, value = setting.name.replace("_", "-"), setting.metadata, getattr(config, setting.name)
         setattr(config, setting.name, defaults.get(setting.name) if value is None else kind_of(setting)(value))

@@ -1,10 +1,8 @@
 """Makes the runs of plan.py that are still missing, then the tables and pictures. See ./run_all.sh."""
 
 import argparse
-import contextlib
 import fnmatch
 import hashlib
-import io
 import json
 import platform
 import shutil
@@ -80,9 +78,13 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     with (
         patch.object(skim, "train_reader", partial(shared_reader, skim.train_reader, work / "readers")),
         patch.object(skim, "compare", partial(compare_further, skim.compare)),
-        contextlib.redirect_stdout(io.StringIO()),
+        patch.object(skim, "report"),
     ):
         result = skim.run(skim.Config(**settings, out=str(work / name)))
+    keep(name, result, work)
+
+
+def keep(name: str, result: dict[str, Any], work: Path) -> None:
     result["config"] |= {"out": None, "data_dir": None}
     del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()

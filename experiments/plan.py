@@ -13,8 +13,8 @@ TRAIN_SIZES: dict[str, dict[str, int | str]] = {
 }
 TEST_SIZE = 4000
 ALPHAS = {  # swept on one cell of each dataset, beside that cell's default
-    ("imdb", "distilbert"): (0.005, 0.015, 0.1, 0.3),
-    ("agnews", "roberta"): (0.003, 0.015, 0.1, 0.5),
+    ("imdb", "distilbert"): (0.005, 0.015, 0.04, 0.3),
+    ("agnews", "roberta"): (0.003, 0.015, 0.5),
 }
 ABLATIONS: Plan = {
     "plain": dict(cold_start=True, baseline="none", entropy=0.0),
@@ -47,8 +47,8 @@ def full() -> Plan:
         plan[f"default-s{seed}"] = dict(dataset="agnews", extractor="distilbert", seed=seed)
         for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
             plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
-        for extractor in ("cnn", "distilbert"):
-            plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, seed=seed, **FREE)
+        for extractor, alpha in ("cnn", 0.05), ("distilbert", 0.03):  # prices that keep validation under 5 chunks
+            plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, seed=seed, alpha=alpha, **FREE)
     for seed, (name, change) in product(ABLATION_SEEDS, ABLATIONS.items()):
         plan[f"ablation-toy-{name}-s{seed}"] = dict(seed=seed, **change)
         plan[f"ablation-imdb-{name}-s{seed}"] = cell("imdb", "distilbert", seed=seed, **change)

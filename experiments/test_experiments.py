@@ -24,6 +24,13 @@ def test_a_shared_reader_gives_the_result_of_a_run_made_alone(tmp_path):
     assert (shared["history"], shared["agent"]) == (alone["history"], alone["agent"])
 
 
+def test_a_run_with_free_moves_gets_the_backwards_rule_and_the_places_looked_at(tmp_path):
+    assert grid.make_runs({"free": SMALL | dict(moves="any", chunk_size=10)}, tmp_path) == []
+    result = json.loads((tmp_path / "results" / "free.json").read_text())
+    assert "backwards" in result["baselines"] and sum(result["looks"]["after"][0]) == pytest.approx(1, abs=1e-3)
+    assert grid.looks([[19, 0], [1]], counts=[20, 2])[:3] == [[0] * 9 + [1], [1] + [0] * 9, [0] * 10]
+
+
 def test_a_failed_run_is_reported_the_rest_go_on_and_finished_ones_are_skipped(tmp_path):
     (tmp_path / "killed").mkdir()
     (tmp_path / "killed" / "model.pt").write_text("left by a killed run")

@@ -80,11 +80,11 @@ __all__ = [
 EPISODES = 4  # episodes for each training text, so that each has three others to be compared with
 DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None becomes, by dataset
     "toy": dict(alpha=0.2, entropy=0.4, batch_size=32, train_size=4000, test_size=1000, epochs=4),
-    "agnews": dict(alpha=0.05, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
+    "agnews": dict(alpha=0.03, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
     "imdb": dict(alpha=0.025, entropy=0.01, batch_size=64, train_size=1000, test_size=500),
     "file": dict(alpha=0.03, entropy=0.01, batch_size=32, train_size="all", test_size="all"),
-    "agnews with cnn": dict(train_size="all", test_size="all"),  # it is fast, and learns its words from nothing
-    "imdb with cnn": dict(train_size="all", test_size="all", alpha=0.04),
+    "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing
+    "imdb with cnn": dict(alpha=0.04, train_size="all", test_size="all"),
 }
 
 

@@ -152,7 +152,7 @@ def test_a_bad_option_gets_status_2(option):
 
 
 def test_curves_runs_only_what_is_missing(tmp_path, capsys):
-    runs = curves.read(course.ROOT / "experiments" / "coursework.json")
+    runs = curves.read(course.ROOT / "experiments" / "results" / "coursework.json")
     runs["Q-learning"] = [row for row in runs["Q-learning"] if row["seed"] != 0]
     curves.write(runs, tmp_path / "curves.json")
     assert course.main(["curves", str(tmp_path / "curves.json")]) == 0

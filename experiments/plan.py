@@ -12,7 +12,7 @@ TRAIN_SIZES: dict[str, dict[str, int | str]] = {
     "agnews": {"cnn": "all", "distilbert": 10_000, "roberta": 6000},
 }
 TEST_SIZE = 4000
-ALPHAS = {  # swept on one cell of each dataset, beside that cell's default
+ALPHAS = {  # swept on one cell of each dataset, beside that cell's own price
     ("imdb", "distilbert"): (0.005, 0.015, 0.04, 0.3),
     ("agnews", "roberta"): (0.003, 0.015, 0.5),
 }
@@ -30,6 +30,8 @@ def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
     sizes = dict(train_size=TRAIN_SIZES[dataset][extractor], test_size=TEST_SIZE)
     if dataset == "imdb" and extractor != "cnn" and more.get("reward") == "r2":
         more["epochs"] = 2  # its episodes are long, and validation gains nothing from later epochs
+    if dataset == "agnews" and more.get("reward") == "r1":
+        more["alpha"] = 0.05  # the default is for a small subset, and this table allows only 1.5 chunks
     return dict(dataset=dataset, extractor=extractor, **sizes) | more
 
 
@@ -55,6 +57,6 @@ def full() -> Plan:
     for (dataset, extractor), alphas in ALPHAS.items():
         for alpha in alphas:
             plan[f"alpha-{dataset}-{alpha}-s0"] = cell(dataset, extractor, alpha=alpha)
-    plan["finetuned-agnews-s0"] = cell("agnews", "distilbert", finetune=True, train_size=3000)
-    plan["finetuned-imdb-s0"] = cell("imdb", "distilbert", finetune=True, train_size=3000, **FREE)
+    plan["finetuned-agnews-s0"] = cell("agnews", "distilbert", finetune=True, train_size=40_000)
+    plan["finetuned-imdb-s0"] = cell("imdb", "distilbert", finetune=True, train_size=12_000, **FREE)
     return plan

@@ -180,7 +180,8 @@ def finetuned(results: Results) -> str:
         for dataset in plan.DATASETS
         if (runs := results.seeds("finetuned", dataset))
     ]
-    return table("DistilBERT, seed 0|moves|training rows|agent|chunks|whole|confidence|TF-IDF", rows)
+    header = "DistilBERT, seed 0|moves|training rows|agent|chunks|whole|confidence|TF-IDF"
+    return table(header, rows) if rows else "No result is published: these two runs have not been made."
 
 
 def speed(results: Results) -> str:

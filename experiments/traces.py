@@ -13,11 +13,10 @@ import skim
 
 REVIEWS = [
     "A retired harbour pilot returns to the island where he grew up, to sell his late sister's house before the "
-    "winter. He means to stay for a weekend. The ferry breaks down, the buyer changes her mind, and a boy from next "
+    "winter. The ferry breaks down, the buyer changes her mind, and a boy from next "
     "door keeps turning up with questions about boats. Much of the second hour takes place in one kitchen, where "
-    "the neighbours argue over who owns a strip of beach. There is a storm, and a funeral, and a long walk to the "
-    "lighthouse. I loved it. It is a wonderful, moving film with superb acting, and I highly recommend it to "
-    "everyone.",
+    "the neighbours argue over who owns a strip of beach. There is a storm, and a walk to the "
+    "lighthouse. I loved it. It is a wonderful, moving film with superb acting, and I highly recommend it.",
     "My brother picked this one for our Friday evening, mostly because of the submarine on the cover. The story "
     "follows six divers who are hired to raise a safe from a wreck off the coast, and who find that somebody has "
     "been there before them. The director made two documentaries about the sea, and the crew spent four months "

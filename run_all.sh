@@ -1,13 +1,18 @@
 #!/usr/bin/env bash
-# Sets up .venv where needed (about 2 minutes, once), then runs one of these. Times are for two cores.
+# Sets up .venv where needed, then runs one of these. Times are rough, for one AMD EPYC core with bfloat16.
+# Without bfloat16, encoding and fine-tuning take about twice as long.
 #
-#   ./run_all.sh [flags]   skim.py with those flags; with none, the toy       1 minute
-#   ./run_all.sh test      the tests                                          1 minute
-#   ./run_all.sh quick     the twelve cells of the thesis's table, small      @QUICK@
-#   ./run_all.sh full      everything in docs/results.md; it resumes:
-@STAGES@
+#   ./run_all.sh [flags]   skim.py with those flags; with none, the toy         1 minute
+#   ./run_all.sh test      the tests                                            2 minutes
+#   ./run_all.sh quick     the twelve cells of the thesis's table, small        20 minutes (an estimate)
+#   ./run_all.sh full      everything in docs/results.md. It resumes after a kill.
+#                            filling the cache, as the runs need it             90 minutes
+#                            the toy's ten seeds, and the twelve cells' three   80 minutes
+#                            free moves, the sweep of alpha, the ablations      45 minutes
+#                            the two fine-tuned runs                            4 hours (an estimate)
+#                            TF-IDF, the benchmark, the coursework              25 minutes
 #
-# quick and full write to runs/. Add --publish to full to rewrite experiments/results/ and docs/ instead.
+# quick and full write to runs/. With --publish, full also rewrites experiments/results/ and the docs.
 # SKIM_DATA_DIR names a local copy of the datasets, and PYTHON the interpreter (3.11 or later).
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)

@@ -49,7 +49,7 @@ def full() -> Plan:
         plan[f"default-s{seed}"] = dict(dataset="agnews", extractor="distilbert", seed=seed)
         for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
             plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
-        for extractor, alpha in ("cnn", 0.05), ("distilbert", 0.03):  # prices that keep validation under 5 chunks
+        for extractor, alpha in ("cnn", 0.05), ("distilbert", 0.04):  # prices that keep validation under 5 chunks
             plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, seed=seed, alpha=alpha, **FREE)
     for seed, (name, change) in product(ABLATION_SEEDS, ABLATIONS.items()):
         plan[f"ablation-toy-{name}-s{seed}"] = dict(seed=seed, **change)

@@ -670,13 +670,17 @@ def finetune(reader: Agent, data: Data) -> None:
         return example._replace(tokens=torch.cat([chunks[i] for i in kept]))
 
     short = {split: [shorten(example) for example in data[split]] for split in ("train", "validation")}
-    tokens = sum(len(e.tokens) for part in [short["train"]] * 3 + [*data.values()] for e in part)  # learning costs 3
-    started, _ = time.perf_counter(), extractor.encode([[0] * size] * 64)
-    minutes = (time.perf_counter() - started) * tokens / (64 * size) / 60
-    say(f"fine-tuning, then encoding, will take roughly {minutes:.0f} min")
+    specimens, started = [c.tolist() for e in short["train"][:64] for c in e.tokens.split(size)], time.perf_counter()
+    with torch.no_grad():  # most of a raw vector is the same for every chunk, and dropout turns that part into noise
+        extractor.mean.copy_(extractor.eval().encode(specimens).mean(0))
+    minutes_a_chunk = (time.perf_counter() - started) / len(specimens) / 60
+    passes = [short["train"]] * 3 + [*data.values()]  # learning from a chunk costs as much as encoding it three times
+    work = sum(len(example.tokens.split(size)) for examples in passes for example in examples)
+    say(f"fine-tuning, then encoding, will take roughly {math.ceil(work * minutes_a_chunk)} min")
     reader.config.batch_size = 16  # a single epoch needs many updates
     extractor.encoder.get_input_embeddings().requires_grad_(False)
-    rates = {extractor: 5e-5, reader.memory: 1e-3, reader.classifier_policy: 1e-3}
+    rate = 3e-4 / extractor.encoder.config.num_hidden_layers  # every layer's step adds to the change in the vector
+    rates = {extractor: rate, reader.memory: 1e-3, reader.classifier_policy: 1e-3}
     fit(reader, short, reader_objective, rates, 1, "fine-tuning")
     extractor.freeze()
 

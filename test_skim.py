@@ -521,6 +521,16 @@ def test_fine_tuning_changes_the_encoder_and_gets_a_cache_of_its_own(encoders, c
     assert len(list(Path("cache").glob("*.sqlite"))) == 2
 
 
+def test_fine_tuning_starts_from_centred_vectors(encoders, monkeypatch):
+    agent, texts = make_agent(extractor=encoders["roberta"], finetune=True), random_texts(*[4] * 40)
+    examples = [skim.Example("", text, 0) for text in texts]
+    raw = agent.extractor(torch.stack(texts), torch.full((40,), 4))
+    monkeypatch.setattr(skim, "fit", lambda *_: None)
+    skim.finetune(agent, {"train": examples, "validation": examples})
+    assert raw.mean(0).abs().max() > 0.1
+    assert_close(agent.extractor(torch.stack(texts), torch.full((40,), 4)), raw - raw.mean(0))
+
+
 # ---- Evaluation --------------------------------------------------------------------------------------------------
 
 

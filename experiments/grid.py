@@ -32,10 +32,27 @@ def write_whole(path: Path, write: Callable[[Path], Any]) -> None:
     path.with_suffix(".part").replace(path)
 
 
+def file_for(config: skim.Config, folder: Path) -> Path:
+    """The same file for all the runs that differ only in stage 2."""
+    settings = {name: value for name, value in asdict(config).items() if name not in NOT_THE_READERS}
+    return folder / f"{hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}.pt"
+
+
+def shared_encoder(finetune: Callable[..., Any], folder: Path, reader: skim.Agent, data: skim.Data) -> None:
+    """Fine-tuning takes up to an hour, so a run that is killed later on starts again from its result."""
+    path, extractor = file_for(reader.config, folder), reader.extractor
+    if not path.exists():
+        finetune(reader, data)
+        write_whole(path, partial(torch.save, (extractor.fingerprint, extractor.state_dict())))
+    else:
+        extractor.freeze()
+        extractor.fingerprint, weights = torch.load(path, weights_only=True)
+        extractor.load_state_dict(weights)
+
+
 def shared_reader(train: Callable[..., Any], folder: Path, reader: skim.Agent, data: skim.Data) -> Any:
     """Runs that differ only in stage 2 would train the same reader, so it is trained once."""
-    settings = {name: value for name, value in asdict(reader.config).items() if name not in NOT_THE_READERS}
-    path = folder / f"{hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}.pt"
+    path = file_for(reader.config, folder)
     if not path.exists():
         history = train(reader, data)
         weights = {name: p.data for name, p in reader.named_parameters() if p.requires_grad}
@@ -76,6 +93,7 @@ def rounded(value: Any) -> Any:
 def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     shutil.rmtree(work / name, ignore_errors=True)  # whatever a killed attempt left
     with (
+        patch.object(skim, "finetune", partial(shared_encoder, skim.finetune, work / "encoders")),
         patch.object(skim, "train_reader", partial(shared_reader, skim.train_reader, work / "readers")),
         patch.object(skim, "compare", partial(compare_further, skim.compare)),
         patch.object(skim, "report"),

@@ -6,10 +6,10 @@
 #   ./run_all.sh test      the tests                                            2 minutes
 #   ./run_all.sh quick     the twelve cells of the thesis's table, small        20 minutes (an estimate)
 #   ./run_all.sh full      everything in docs/results.md. It resumes after a kill.
-#                            filling the cache, as the runs need it             90 minutes
-#                            the toy's ten seeds, and the twelve cells' three   80 minutes
-#                            free moves, the sweep of alpha, the ablations      45 minutes
-#                            the two fine-tuned runs                            4 hours (an estimate)
+#                            filling the cache, as the runs need it             150 minutes
+#                            the toy's ten seeds, and the twelve cells' three   95 minutes
+#                            free moves, the sweep of alpha, the ablations      50 minutes
+#                            the two fine-tuned runs                            90 and 75 minutes
 #                            TF-IDF, the benchmark, the coursework              25 minutes
 #
 # quick and full write to runs/. With --publish, full also rewrites experiments/results/ and the docs.

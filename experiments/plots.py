@@ -8,7 +8,7 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import plan
-from tables import Results, sweep, title, values
+from tables import Results, study, sweep, title, values
 
 matplotlib.use("Agg")
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "font.size": 10})
@@ -42,8 +42,8 @@ def curves(results: Results, dataset: str) -> Any:
 
 def alphas(results: Results) -> Any:
     figure, axes = panels(1, 2, 11, 4)
-    for axis, cell in zip(axes, plan.ALPHAS):
-        runs = sweep(results, *cell)
+    for axis, dataset in zip(axes, plan.ALPHAS):
+        runs = sweep(results, dataset)
         chunks, accuracy = values(runs, "agent.chunks"), 100 * np.array(values(runs, "agent.accuracy"))
         axis.plot(chunks, accuracy, "o-", linewidth=2.5, label="agent")
         for name in ("confidence", "first", "spread"):
@@ -52,7 +52,7 @@ def alphas(results: Results) -> Any:
         axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
         for run, point in zip(runs, zip(chunks, accuracy)):
             axis.annotate(f"α {run['config']['alpha']}", point, (6, -12), textcoords="offset points", fontsize=8)
-        axis.set(title=title(*cell), xlabel="chunks read", ylabel="test accuracy, %")
+        axis.set(title=study(dataset), xlabel="chunks read", ylabel="test accuracy, %")
         axis.legend(frameon=False, loc="lower right")
     return figure
 

@@ -19,9 +19,10 @@ CELLS = list(product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS))
 THESIS = dict(zip(CELLS, (76, 75, 81, 82, 84, 85, 86, 86, 92, 91, 90, 90)))
 THESIS_WHOLE = dict(zip(CELLS, (82, 82, 89, 89, 90, 90, 91, 91, 95, 95, 94, 94)))
 TARGETS = dict(zip(CELLS, (83, 86, 84, 86, 86, 88, 90, 91, 90.5, 91, 90.5, 91)))
+FREE_TARGETS, FINETUNED_TARGETS = {"cnn": 87, "distilbert": 86}, {"imdb": 91, "agnews": 92}
 MOST_CHUNKS = {"imdb": 5, "agnews": 1.5}  # the target under R1
 ABLATIONS = {
-    "plain": "plain REINFORCE", "cold": "no warm start", "nobaseline": "no baseline",
+    "nothing": "everything on", "plain": "plain REINFORCE", "cold": "no warm start", "nobaseline": "no baseline",
     "noentropy": "no entropy bonus", "nomemory": "no memory",
 }
 
@@ -72,6 +73,16 @@ def rivals(runs: Runs, *names: str) -> list[str]:
     return [percent(runs, "whole.accuracy" if name == "whole" else f"baselines.{name}") for name in names]
 
 
+def training_rows(runs: Runs) -> str:
+    return f"{runs[0]['sizes']['train']:,}"
+
+
+def verdict(runs: Runs, target: float, most_chunks: float) -> str:
+    misses = ["accuracy"] * (100 * mean(runs, "agent.accuracy") < target)
+    misses += ["chunks"] * (mean(runs, "agent.chunks") > most_chunks)
+    return f"{target}: " + (f"**missed** ({', '.join(misses)})" if misses else "met")
+
+
 def title(*parts: str) -> str:
     return ", ".join(NAMES.get(part, part.upper()) for part in parts)
 
@@ -95,12 +106,10 @@ def accuracies(results: Results) -> str:
     for cell in CELLS:
         runs = results.seeds(*cell)
         most = MOST_CHUNKS[cell[0]] if cell[2] == "r1" else mean(runs, "whole.chunks") + 1.001
-        misses = ["accuracy"] * (100 * mean(runs, "agent.accuracy") < TARGETS[cell])
-        misses += ["chunks"] * (mean(runs, "agent.chunks") > most)
-        target = f"{TARGETS[cell]}: " + (f"**missed** ({', '.join(misses)})" if misses else "met")
         rows.append([
-            title(*cell), f"{runs[0]['sizes']['train']:,}", f"**{accuracy(runs)}**", chunks(runs), habit(runs),
-            *rivals(runs, "whole"), results.tfidf(runs), f"{THESIS[cell]} ({THESIS_WHOLE[cell]})", target,
+            title(*cell), training_rows(runs), f"**{accuracy(runs)}**", chunks(runs), habit(runs),
+            *rivals(runs, "whole"), results.tfidf(runs), f"{THESIS[cell]} ({THESIS_WHOLE[cell]})",
+            verdict(runs, TARGETS[cell], most),
         ])
     return table("cell|training rows|agent|chunks|behaviour|whole|TF-IDF|thesis (its whole)|our target", rows)
 
@@ -133,27 +142,27 @@ def defaults(results: Results) -> str:
     return table("flags|training and test texts|agent, each seed|whole|confidence", rows)
 
 
-def sweep(results: Results, dataset: str, extractor: str) -> Runs:
-    runs = [results.seeds("alpha", dataset, alpha)[0] for alpha in plan.ALPHAS[dataset, extractor]]
-    return sorted([*runs, results.seeds(dataset, extractor, "r1")[0]], key=lambda run: run["config"]["alpha"])
+def sweep(results: Results, dataset: str) -> Runs:
+    return [results.seeds("alpha", dataset, alpha)[0] for alpha in plan.ALPHAS[dataset]]
+
+
+def study(dataset: str) -> str:
+    return f"{title(dataset, plan.STUDIES[dataset]['extractor'])}, {plan.STUDIES[dataset]['train_size']:,} rows"
 
 
 def alphas(results: Results) -> str:
     rows = [
-        [title(*cell), run["config"]["alpha"], each_seed([run]), habit([run])]
-        for cell in plan.ALPHAS
-        for run in sweep(results, *cell)
+        [study(dataset), run["config"]["alpha"], each_seed([run]), habit([run])]
+        for dataset in plan.ALPHAS
+        for run in sweep(results, dataset)
     ]
     return table("cell|α|agent|behaviour", rows)
 
 
 def ablations(results: Results) -> str:
-    seeds = len(plan.ABLATION_SEEDS)
-    groups = {"everything on": [results.seeds("toy")[:seeds], results.seeds("imdb", "distilbert", "r1")[:seeds]]}
-    for name, words in ABLATIONS.items():
-        groups[words] = [results.seeds("ablation", task, name) for task in ("toy", "imdb")]
-    rows = [[words, *(show(runs) for runs in both for show in (each_seed, habit))] for words, both in groups.items()]
-    return table("setting|toy, each seed|behaviour|IMDB with DistilBERT, each seed|behaviour", rows)
+    groups = {name: [results.seeds("ablation", task, name) for task in ("toy", "imdb")] for name in ABLATIONS}
+    rows = [[ABLATIONS[name], *(f(runs) for runs in both for f in (each_seed, habit))] for name, both in groups.items()]
+    return table(f"setting|toy|behaviour|{study('imdb')}|behaviour", rows)
 
 
 def habits(results: Results) -> str:
@@ -165,23 +174,28 @@ def habits(results: Results) -> str:
 def free(results: Results) -> str:
     names = "whole", "confidence", "shuffled", "backwards", "replay"
     rows = [
-        [title(extractor), f"**{accuracy(runs)}**", chunks(runs), each_seed(runs), *rivals(runs, *names)]
-        + [results.tfidf(runs)]
-        for extractor in ("cnn", "distilbert")
+        [title(extractor), training_rows(runs), f"**{accuracy(runs)}**", chunks(runs), each_seed(runs)]
+        + [*rivals(runs, *names), results.tfidf(runs), verdict(runs, target, MOST_CHUNKS["imdb"])]
+        for extractor, target in FREE_TARGETS.items()
         for runs in [results.seeds("free", extractor)]
     ]
-    return table("|".join(["IMDB", "agent", "chunks", "each seed", *names, "TF-IDF"]), rows)
+    return table("|".join(["IMDB|training rows|agent|chunks|each seed", *names, "TF-IDF|our target"]), rows)
 
 
 def finetuned(results: Results) -> str:
-    rows = [
-        [title(dataset), runs[0]["config"]["moves"], f"{runs[0]['sizes']['train']:,}", accuracy(runs), chunks(runs)]
-        + [*rivals(runs, "whole", "confidence"), results.tfidf(runs)]
-        for dataset in plan.DATASETS
-        if (runs := results.seeds("finetuned", dataset))
-    ]
-    header = "DistilBERT, seed 0|moves|training rows|agent|chunks|whole|confidence|TF-IDF"
-    return table(header, rows) if rows else "No result is published: these two runs have not been made."
+    rows = []
+    for dataset in plan.DATASETS:
+        runs = results.seeds("finetuned", dataset)
+        config, names = runs[0]["config"], ("whole", "confidence", "shuffled", "backwards")
+        figures = [rivals(runs, name)[0] if name in ["whole", *runs[0]["baselines"]] else "" for name in names]
+        rows.append([
+            f"{title(dataset, config['extractor'])}, `--moves {config['moves']}`", training_rows(runs),
+            f"**{accuracy(runs)}**", chunks(runs), *figures, results.tfidf(runs),
+            f"{100 * results.files['tfidf'][f'{dataset}-all']:.1f}",
+            verdict(runs, FINETUNED_TARGETS[dataset], MOST_CHUNKS[dataset]),
+        ])
+    header = "seed 0|training rows|agent|chunks|whole|confidence|shuffled|backwards|TF-IDF|TF-IDF, all rows|our target"
+    return table(header, rows)
 
 
 def speed(results: Results) -> str:
@@ -216,17 +230,22 @@ def coursework(results: Results) -> str:
 
 
 def headline(results: Results) -> str:
-    groups = {
-        "IMDB, CNN, `--moves any`": results.seeds("free", "cnn"),
-        "IMDB, CNN": results.seeds("imdb", "cnn", "r1"),
-        "AG News, DistilBERT": results.seeds("agnews", "distilbert", "r1"),
+    settings = {
+        "IMDB, CNN, `--moves any`": ("free", "cnn"),
+        "IMDB, CNN": ("imdb", "cnn", "r1"),
+        "IMDB, RoBERTa, `--moves any --finetune`": ("finetuned", "imdb"),
+        "AG News, DistilBERT": ("agnews", "distilbert", "r1"),
+        "AG News, DistilBERT, `--finetune`": ("finetuned", "agnews"),
     }
-    thesis = ["", THESIS["imdb", "cnn", "r1"], THESIS["agnews", "distilbert", "r1"]]
+    thesis = {"-".join(cell): best for cell, best in THESIS.items()}
     rows = [
-        [name, f"**{accuracy(runs)}**", chunks(runs), *rivals(runs, "whole", "confidence"), results.tfidf(runs), best]
-        for (name, runs), best in zip(groups.items(), thesis)
+        [name, training_rows(runs), len(runs), f"**{accuracy(runs)}**", chunks(runs)]
+        + [*rivals(runs, "whole", "confidence"), results.tfidf(runs), thesis.get("-".join(parts), "")]
+        for name, parts in settings.items()
+        for runs in [results.seeds(*parts)]
     ]
-    return table("R1, three seeds|agent|chunks read|reading it all|in order, until sure|TF-IDF|thesis", rows)
+    header = "R1|training rows|seeds|agent|chunks read|reading it all|in order, until sure|TF-IDF|thesis"
+    return table(header, rows)
 
 
 def machine(results: Results) -> str:

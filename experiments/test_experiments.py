@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import grid
@@ -9,6 +10,7 @@ import plan
 import publish
 import pytest
 import tables
+import transformers
 
 import skim
 
@@ -22,6 +24,29 @@ def test_a_shared_reader_gives_the_result_of_a_run_made_alone(tmp_path):
     alone = grid.rounded(skim.run(skim.Config(**SMALL, reward="r2", out=str(tmp_path / "alone"))))
     shared = json.loads((tmp_path / "results" / "second.json").read_text())
     assert (shared["history"], shared["agent"]) == (alone["history"], alone["agent"])
+
+
+def test_a_run_killed_after_fine_tuning_resumes_there_and_gives_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("SKIM_CACHE_DIR", str(tmp_path / "cache"))
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(skim.toy(1)[0][0].lower().split()))]
+    shape = transformers.DistilBertConfig(vocab_size=len(pieces), dim=8, n_layers=1, n_heads=1, hidden_dim=8)
+    transformers.DistilBertModel(shape).save_pretrained(tmp_path / "encoder")
+    transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(tmp_path / "encoder")
+    settings = SMALL | dict(extractor=str(tmp_path / "encoder"), finetune=True)
+    grid.make_runs({"first": settings}, tmp_path)
+    for later_work in ("cache", "readers"):
+        shutil.rmtree(tmp_path / later_work)
+    monkeypatch.setattr(skim, "finetune", lambda *_: pytest.fail("fine-tuned again"))
+    grid.make_runs({"resumed": settings}, tmp_path)
+    results = tables.Results(tmp_path / "results").files
+    assert results["resumed"] == results["first"]
+
+
+def test_a_target_is_met_only_with_the_accuracy_and_within_the_chunks():
+    runs = [{"agent": {"accuracy": 0.8, "chunks": 4}}, {"agent": {"accuracy": 0.9, "chunks": 5}}]
+    assert tables.verdict(runs, 84, 4.5) == "84: met"
+    assert tables.verdict(runs, 86, 5) == "86: **missed** (accuracy)"
+    assert tables.verdict(runs, 84, 4) == "84: **missed** (chunks)"
 
 
 def test_a_run_with_free_moves_gets_the_backwards_rule_and_the_places_looked_at(tmp_path):
@@ -45,7 +70,7 @@ def test_the_docs_show_the_committed_results(page):
 
 def test_the_committed_results_have_the_plans_settings_and_no_local_paths():
     configs = {name: run["config"] for name, run in tables.Results(PUBLISHED).files.items() if "config" in run}
-    assert len(configs) >= 36
+    assert set(configs) == set(plan.full())
     for name, config in configs.items():
         assert config == config | plan.full()[name] | {"out": None, "data_dir": None}
 

@@ -486,7 +486,7 @@ def test_an_encoders_vectors_are_standardised_however_often_it_is_prepared(encod
 
 def cached_extractor(folder):
     extractor = make_agent(extractor=folder).extractor
-    extractor.cache = Path("cache.sqlite")
+    extractor.cache = skim.Cache("cache")
     return extractor
 
 
@@ -505,9 +505,9 @@ def test_a_damaged_cache_is_named_and_never_trusted(encoders, damage):
     read, chunk = cached_extractor(encoders["distilbert"]), (torch.tensor([[9, 10]]), torch.tensor([2]))
     read(*chunk)
     if damage == "the whole file":
-        read.cache.write_bytes(b"junk" * 1000)
+        read.cache.path.write_bytes(b"junk" * 1000)
     else:
-        sqlite3.connect(read.cache, isolation_level=None).execute(f"UPDATE chunks SET vector = {damage}")
+        sqlite3.connect(read.cache.path, isolation_level=None).execute(f"UPDATE chunks SET vector = {damage}")
     with pytest.raises(SkimError, match="cache.sqlite.*delete it"):
         read(*chunk)
 

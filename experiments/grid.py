@@ -14,7 +14,6 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import plan
 import torch
@@ -38,28 +37,29 @@ def file_for(config: skim.Config, folder: Path) -> Path:
     return folder / f"{hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}.pt"
 
 
-def shared_encoder(finetune: Callable[..., Any], folder: Path, reader: skim.Agent, data: skim.Data) -> None:
+def share_encoder(experiment: skim.Experiment, folder: Path) -> None:
     """Fine-tuning takes up to an hour, so a run that is killed later on starts again from its result."""
-    path, extractor = file_for(reader.config, folder), reader.extractor
-    if not path.exists():
-        finetune(reader, data)
-        write_whole(path, partial(torch.save, (extractor.fingerprint, extractor.state_dict())))
-    else:
+    path = file_for(experiment.config, folder)
+    extractor = experiment.untrained.extractor
+    if path.exists():
         extractor.freeze()
         extractor.fingerprint, weights = torch.load(path, weights_only=True)
         extractor.load_state_dict(weights)
+    else:
+        skim.finetune(experiment.untrained, experiment.data)
+        write_whole(path, partial(torch.save, (extractor.fingerprint, extractor.state_dict())))
 
 
-def shared_reader(train: Callable[..., Any], folder: Path, reader: skim.Agent, data: skim.Data) -> Any:
+def share_reader(experiment: skim.Experiment, folder: Path) -> None:
     """Runs that differ only in stage 2 would train the same reader, so it is trained once."""
-    path = file_for(reader.config, folder)
-    if not path.exists():
-        history = train(reader, data)
-        weights = {name: p.data for name, p in reader.named_parameters() if p.requires_grad}
-        write_whole(path, partial(torch.save, (history, weights)))
-    history, weights = torch.load(path, weights_only=True)
-    reader.load_state_dict(weights, strict=False)
-    return history
+    path = file_for(experiment.config, folder)
+    if path.exists():
+        experiment.result["history"], weights = torch.load(path, weights_only=True)
+        experiment.reader = skim.twin(experiment.untrained)
+        experiment.reader.load_state_dict(weights, strict=False)
+    else:
+        experiment.train_reader()
+        write_whole(path, partial(torch.save, (experiment.result["history"], skim.trained_weights(experiment.reader))))
 
 
 def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
@@ -70,20 +70,20 @@ def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
 
 
 @torch.no_grad()
-def compare_further(compare: Callable[..., Any], agent: skim.Agent, reader: skim.Agent, test: Any) -> Any:
-    """Under free moves, adds the hand-written rule "backwards until sure", and where the agent looks."""
-    result = compare(agent, reader, test)
-    if agent.config.moves == "any":
-        wholes = [skim.whole_path(example.tokens, agent.config) for example in test]
-        backwards = skim.evaluate(reader, test, [whole[::-1] for whole in wholes])
-        result["baselines"]["backwards"] = skim.until_sure(backwards, test, result["agent"]["chunks"])
-        counts = [len(whole) for whole in wholes[:1000]]
-        untrained = skim.rollout(reader, [example.tokens for example in test[:1000]]).path.tolist()
-        result["looks"] = {
-            "before": looks([[chunk for chunk in path if chunk != skim.STOP] for path in untrained], counts),
-            "after": looks([outcome.path for outcome in skim.evaluate(agent, test[:1000])], counts),
-        }
-    return result
+def study_free_moves(experiment: skim.Experiment) -> None:
+    """Adds to the result the rule "backwards until sure", and where the agent looks."""
+    agent, reader, result = experiment.agent, experiment.reader, experiment.result
+    test = experiment.data["test"]
+    wholes = [skim.whole_path(example.tokens, agent.config) for example in test]
+    backwards = skim.evaluate(reader, test, [whole[::-1] for whole in wholes])
+    result["baselines"]["backwards"] = skim.until_sure(backwards, test, result["agent"]["chunks"])
+    counts = [len(whole) for whole in wholes[:1000]]
+    torch.manual_seed(agent.config.seed)
+    untrained = skim.rollout(reader, [example.tokens for example in test[:1000]]).path.tolist()
+    result["looks"] = {
+        "before": looks([[chunk for chunk in path if chunk != skim.STOP] for path in untrained], counts),
+        "after": looks([outcome.path for outcome in skim.evaluate(agent, test[:1000])], counts),
+    }
 
 
 def rounded(value: Any) -> Any:
@@ -92,14 +92,17 @@ def rounded(value: Any) -> Any:
 
 def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     shutil.rmtree(work / name, ignore_errors=True)  # whatever a killed attempt left
-    with (
-        patch.object(skim, "finetune", partial(shared_encoder, skim.finetune, work / "encoders")),
-        patch.object(skim, "train_reader", partial(shared_reader, skim.train_reader, work / "readers")),
-        patch.object(skim, "compare", partial(compare_further, skim.compare)),
-        patch.object(skim, "report"),
-    ):
-        result = skim.run(skim.Config(**settings, out=str(work / name)))
-    keep(name, result, work)
+    experiment = skim.Experiment(skim.Config(**settings, out=str(work / name)))
+    if experiment.config.finetune:
+        share_encoder(experiment, work / "encoders")
+    experiment.prepare()
+    share_reader(experiment, work / "readers")
+    experiment.train_agent()
+    experiment.test()
+    experiment.save()
+    if experiment.config.moves == "any":
+        study_free_moves(experiment)
+    keep(name, experiment.result, work)
 
 
 def keep(name: str, result: dict[str, Any], work: Path) -> None:
@@ -107,7 +110,9 @@ def keep(name: str, result: dict[str, Any], work: Path) -> None:
     del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     result["machine"] = {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
-    write_whole(work / "results" / f"{name}.json", lambda path: path.write_text(json.dumps(rounded(result)) + "\n"))
+    write_whole(
+        work / "results" / f"{name}.json", lambda path: path.write_text(json.dumps(rounded(result)) + "\n", "utf-8")
+    )
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
 
 

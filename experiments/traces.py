@@ -1,6 +1,6 @@
 """What a saved agent reads of two reviews. A language model wrote them, so that no IMDB text is republished.
 
-    python experiments/traces.py RUN_FOLDER OUT.json
+python experiments/traces.py RUN_FOLDER OUT.json
 """
 
 import json

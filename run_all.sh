@@ -17,9 +17,13 @@
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 venv="$here/.venv"
+venv_python() { # Windows puts it in Scripts/
+  if [ -d "$venv/Scripts" ]; then echo "$venv/Scripts/python"; else echo "$venv/bin/python"; fi
+}
 
 if ! cmp -s "$here/requirements.txt" "$venv/installed.txt"; then
   python=${PYTHON:-python3}
+  if [ -z "${PYTHON:-}" ] && ! python3 -c '' 2>/dev/null; then python=python; fi # Windows has no python3
   if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
     echo "run_all.sh: skim needs Python 3.11 or later: set PYTHON to one" >&2
     exit 2
@@ -30,7 +34,7 @@ if ! cmp -s "$here/requirements.txt" "$venv/installed.txt"; then
   mkdir -p "$venv"
   touch "$venv/installing"
   "$python" -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet -r "$here/requirements.txt" >&2
+  "$(venv_python)" -m pip install --quiet -r "$here/requirements.txt" >&2
   cp "$here/requirements.txt" "$venv/installed.txt"
   rm "$venv/installing"
 fi
@@ -39,13 +43,13 @@ case "${1:-}" in
   test)
     shift
     cd "$here"
-    exec "$venv/bin/python" -m pytest "$@"
+    exec "$(venv_python)" -m pytest "$@"
     ;;
   quick | full)
-    if [ "$1" = full ]; then "$venv/bin/python" -m pip install --quiet -r "$here/experiments/requirements.txt" >&2; fi
-    PYTHONPATH="$here" exec "$venv/bin/python" "$here/experiments/grid.py" "$@"
+    if [ "$1" = full ]; then "$(venv_python)" -m pip install --quiet -r "$here/experiments/requirements.txt" >&2; fi
+    PYTHONPATH="$here" exec "$(venv_python)" "$here/experiments/grid.py" "$@"
     ;;
   *)
-    exec "$venv/bin/python" "$here/skim.py" "$@"
+    exec "$(venv_python)" "$here/skim.py" "$@"
     ;;
 esac

@@ -35,6 +35,7 @@ Departures from the thesis, to come back to (`--cold-start --baseline none --ent
 import argparse
 import copy
 import csv
+import functools
 import hashlib
 import io
 import itertools
@@ -47,16 +48,17 @@ import sqlite3
 import sys
 import textwrap
 import time
+import unicodedata
+import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import InitVar, asdict, dataclass, field, fields, replace
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryFile
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
-from unicodedata import normalize
 from zlib import crc32
 
 try:
@@ -229,6 +231,7 @@ class Agent(nn.Module):
         self.memory = memory
         self.labels = labels
         self.config = config
+        self.trained_on: set[int] = set()  # digests of those texts, so that a test on them can be noticed
         self.state_width = memory.width + 4  # the summary, 3 of progress, and the doubt
         place_width = Environment(config).place_width
         self.stop_policy = mlp(self.state_width, 2)  # continue, stop
@@ -278,6 +281,10 @@ class Agent(nn.Module):
         """For each text, a dictionary with its label, the confidence and the chunks read."""
         return list(predictions(self, texts))
 
+    def explain(self, text: str) -> list[dict[str, Any]]:
+        """For each step: the chunk, its words, and after it the label, the confidence and the chance of stopping."""
+        return next(predictions(self, [text], explain=True))["steps"]
+
 
 class Memory(nn.Module):
     """An LSTM. It turns a chunk's vector and its own past (None at first) into a summary of all so far."""
@@ -316,10 +323,17 @@ Chooser = Callable[[Tensor, Observation], Tensor]  # from log π (b, C + 1) to a
 
 def sample(policy: Tensor, seen: Observation) -> Tensor:
     """Draws an action from the policy. The agent learns only about what it sometimes tries."""
-    chunks, stop = split_actions(policy)
-    stopping = torch.rand_like(stop) < stop.exp()
-    chunk = chunks.softmax(1).multinomial(1)[:, 0]
-    return torch.where(stopping, STOP, chunk)
+    column = draw(policy)
+    last_column = policy.shape[1] - 1
+    return torch.where(column == last_column, STOP, column)
+
+
+def draw(logits: Tensor) -> Tensor:
+    """A column for each row, as often as softmax(logits) says: the largest logit after adding Gumbel noise."""
+    # torch's multinomial can pick an entry of probability 0 on Apple GPUs. Bounded noise can't lift a NEVER.
+    uniform = torch.rand_like(logits).clamp(1e-20, 1 - 1e-7)
+    noise = -(-uniform.log()).log()
+    return (logits + noise).argmax(1)
 
 
 def most_likely(policy: Tensor, seen: Observation) -> Tensor:
@@ -361,6 +375,10 @@ class Step:
     def entropy(self) -> Tensor:  # (b,) −Σ π·log π, which is 0 for a policy that is sure
         return -(self.policy.exp() * self.policy).sum(1)
 
+    def stop(self) -> Tensor:  # (b,) π(STOP)
+        _, log_prob = split_actions(self.policy)
+        return log_prob.exp()
+
 
 def opening_move(agent: Agent, seen: Observation, choose: Chooser) -> Step:
     """Where to start, chosen from a blank state. Moving forward, only chunk 0 is legal."""
@@ -383,6 +401,7 @@ class Episodes:
     legal: Tensor = torch.empty(0)  # (B, T, C + 1) what they could do
     log_probs: Tensor = torch.empty(0)  # (B, T) log π of what they did
     entropies: Tensor = torch.empty(0)  # (B, T) how undecided they were
+    stops: Tensor = torch.empty(0)  # (B, T) the probability that they gave to stopping
 
     @property
     def mask(self) -> Tensor:  # (B, T) true at the steps that happened
@@ -420,6 +439,7 @@ def tabulate(agent: Agent, opening: Step, steps: list[Step]) -> Episodes:
     episodes.legal = table(lambda step: step.seen.legal)
     episodes.log_probs = table(Step.log_prob)
     episodes.entropies = table(Step.entropy)
+    episodes.stops = table(Step.stop)
     # The opening move counts as part of the first step.
     episodes.log_probs[:, 0] += opening.log_prob()
     episodes.entropies[:, 0] += opening.entropy()
@@ -490,12 +510,23 @@ def leave_one_out(rewards: Tensor, gamma: float, group: int = EPISODES) -> Tenso
     return others.view(-1, 1) - earned_before
 
 
-def agent_objective(agent: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
-    """The whole algorithm on one batch: play, reward, weigh. `done` is the share of training so far."""
+def agent_objective(
+    agent: Agent,
+    texts: list[Tensor],
+    labels: Tensor,
+    done: float,  # the share of training so far
+    reward: Callable[[Episodes, Tensor], Tensor] | None = None,  # one of your own, in place of R1 or R2
+) -> Verdict:
+    """The whole algorithm on one batch: play, reward, weigh."""
     config = agent.config
     episodes = play(agent, texts)
-    rewards = rewards_for(episodes, labels, config)
-    baseline = baseline_for(agent, rewards)
+    if reward:
+        rewards = reward(episodes, labels).detach()
+    elif config.reward == "r1":
+        rewards = reward_r1(episodes, labels, config.alpha)
+    else:
+        rewards = reward_r2(episodes, labels)
+    baseline = baseline_for(agent, texts, rewards)
     policy_loss = reinforce_loss(episodes.log_probs, rewards, config.gamma, baseline)
 
     # This trains the classifier. It is the part of ∇J that reward_r1 detached, and under R2 an extra.
@@ -523,22 +554,23 @@ def play(agent: Agent, texts: list[Tensor]) -> Episodes:
 
 def sample_answers(episodes: Episodes) -> None:
     """R2's ±1 has no gradient, so there the answer is an action too (4.3): drawn, and its log π counted."""
-    classifier = torch.distributions.Categorical(logits=episodes.logits[episodes.last])
-    episodes.answers = classifier.sample()
-    log_prob = classifier.log_prob(episodes.answers)  # (B,)
+    classifier = episodes.logits[episodes.last].log_softmax(1)  # (B, K)
+    episodes.answers = draw(classifier)
+    log_prob = pick(classifier, episodes.answers)  # (B,)
     episodes.log_probs = episodes.log_probs + log_prob[:, None] * episodes.last
 
 
-def rewards_for(episodes: Episodes, labels: Tensor, config: Settings) -> Tensor:
-    if config.reward == "r1":
-        return reward_r1(episodes, labels, config.alpha)
-    return reward_r2(episodes, labels)
-
-
-def baseline_for(agent: Agent, rewards: Tensor) -> Tensor | int:
+def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor | int:
+    """leave_one_out, over as many episodes as the batch has on each text."""
     if agent.config.baseline == "none" or not agent.training:
         return 0
-    return leave_one_out(rewards, agent.config.gamma)
+    neighbours = itertools.groupby(texts, key=Tensor.tolist)
+    repeats = [len(list(same)) for _, same in neighbours]
+    group = math.gcd(*repeats)
+    if group == 1:
+        warnings.warn("no baseline: it needs several episodes on each text, as with repeats=EPISODES", stacklevel=3)
+        return 0
+    return leave_one_out(rewards, agent.config.gamma, group)
 
 
 # ---- 6. Training: first the reader, then the agent ---------------------------------------------------------------
@@ -561,11 +593,17 @@ History = list[dict[str, Any]]  # each epoch's figures
 
 
 def fit(
-    agent: Agent, data: Data, objective: Objective, rates: Rates, epochs: int, stage: str, repeats: int = 1
+    agent: Agent,
+    data: Data,
+    objective: Objective,
+    rates: Rates,
+    epochs: int,
+    stage: str,  # its name in the history
+    repeats: int | None = None,  # episodes for each training text
 ) -> History:
     """Trains each part in `rates` at its learning rate. Keeps the epoch with the best validation return."""
-    random.seed(agent.config.seed)
-    torch.manual_seed(agent.config.seed)
+    if repeats is None:
+        repeats = EPISODES if objective is agent_objective else 1
     groups = [{"params": part.parameters(), "lr": rate} for part, rate in rates.items()]
     optimizer = torch.optim.Adam(groups, fused=True)
     updates = epochs * math.ceil(len(data["train"]) / agent.config.batch_size)
@@ -573,7 +611,7 @@ def fit(
     history = []
     best_return = -math.inf
     best_weights = {}
-    with progress_bar(stage, range(updates)) as bar:
+    with seeded(agent.config), progress_bar(stage, range(updates)) as bar:
         for epoch in range(1, epochs + 1):
             agent.train()
             tally = Tally()
@@ -634,24 +672,57 @@ def train_reader(reader: Agent, data: Data) -> History:
     """Stage 1: the extractor, the memory and the classifier learn to classify."""
     parts = [reader.extractor, reader.memory, reader.classifier_policy]
     rates = dict.fromkeys(parts, 2e-3)
-    epochs = reader.config.reader_epochs or max(3, epochs_for(600, data, reader.config))
+    updates = 200 if has_frozen_encoder(reader) else 600  # the CNN has its words to learn too
+    epochs = reader.config.reader_epochs or max(3, epochs_for(updates, data, reader.config))
     return fit(reader, data, reader_objective, rates, epochs, "reader")
 
 
-def train_agent(agent: Agent, data: Data) -> History:
+def train_agent(agent: Agent, data: Data, objective: Objective | None = None) -> History:
     """Stage 2: the policies learn, by REINFORCE, where to read and when to stop."""
     config = agent.config
+    objective = objective or agent_objective
+    next_rate = 2e-3
+    if config.moves == "any":  # a quick next policy settles on whichever free move was lucky first
+        next_rate = 3e-4
+    if config.reward == "r2":  # a reread costs nothing and makes the classifier surer, so it would read all twice
+        next_rate = 5e-5
+    if has_frozen_encoder(agent) and config.reward == "r1" and not config.cold_start:
+        return train_policies_alone(agent, data, objective, next_rate)
+
     # What the reader learned is only nudged. A cold start needs more, as does the toy, whose clue a reader ignores.
     rate = 1e-3 if config.cold_start or config.dataset == "toy" else 2e-4
     rates = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], rate)
     rates[agent.stop_policy] = 2e-3
-    rates[agent.next_policy] = 2e-3
-    if config.moves == "any":  # a quick next policy settles on whichever free move was lucky first
-        rates[agent.next_policy] = 3e-4
-    if config.reward == "r2":  # a reread costs nothing and makes the classifier surer, so it would read all twice
-        rates[agent.next_policy] = 5e-5
+    rates[agent.next_policy] = next_rate
     epochs = config.epochs or epochs_for(350, data, config)
-    return fit(agent, data, agent_objective, rates, epochs, "agent", EPISODES)
+    return fit(agent, data, objective, rates, epochs, "agent", EPISODES)
+
+
+def train_policies_alone(agent: Agent, data: Data, objective: Objective, next_rate: float) -> History:
+    """On a frozen encoder's vectors the reader has nothing left to learn, so it is frozen too."""
+
+    def without_dropout(*arguments: Any) -> Verdict:
+        agent.extractor.eval()  # or a reread would get fresh noise, and pay in training but never in testing
+        return objective(*arguments)
+
+    rates = {agent.stop_policy: 1e-3, agent.next_policy: next_rate}
+    epochs = agent.config.epochs or epochs_for(180, data, agent.config)
+    reader = nn.ModuleList([agent.memory, agent.classifier_policy])
+    reader.requires_grad_(False)
+    history = fit(agent, data, without_dropout, rates, epochs, "agent", EPISODES)
+    reader.requires_grad_(True)
+    return history
+
+
+def heed_doubt(agent: Agent) -> None:
+    """Starts the stop policy from the state's last four numbers, which else drown among the summary's 128."""
+    weights = agent.stop_policy[0].weight.data
+    weights[:, :-4] = 0
+    weights[:, -4:].uniform_(-1.3, 1.3)
+
+
+def has_frozen_encoder(agent: Agent) -> bool:
+    return isinstance(agent.extractor, Pretrained) and agent.extractor.fingerprint != ""
 
 
 def epochs_for(updates: int, data: Data, config: Settings) -> int:  # a small dataset needs more epochs
@@ -713,8 +784,6 @@ def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episode
 # starts in the text, forward(tokens, lengths) gives (b, D), and flops(lengths) gives (b,).
 # FLOPs are those of the matrix products, two to a multiply-add. The thesis's table 5.2 counts one.
 
-WORD = re.compile(r"\w+(?:'\w+)?")
-
 
 class CNN(nn.Module):
     """Word embeddings, 128 filters five words wide, and each filter's best match in the chunk."""
@@ -722,14 +791,15 @@ class CNN(nn.Module):
     def __init__(self, vocabulary: list[str]) -> None:
         super().__init__()
         self.ids = {word: i for i, word in enumerate(vocabulary, 1)}  # 0 is any other word
+        self.tokeniser = 2  # a saved run keeps the one that it was trained with: see split_words
         self.embedding = nn.Embedding(len(vocabulary) + 1, 100)
         nn.init.normal_(self.embedding.weight, std=0.1)
         self.width = 128
         self.convolution = nn.Conv1d(100, self.width, kernel_size=5, padding=2)
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
-        words = list(WORD.finditer(text))
-        return [self.ids.get(word[0].lower(), 0) for word in words], [w.start() for w in words]
+        words, starts = split_words(text, self.tokeniser)
+        return [self.ids.get(word, 0) for word in words], starts
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         slots = torch.arange(tokens.shape[1], device=tokens.device)
@@ -749,9 +819,9 @@ class CNN(nn.Module):
 class Pretrained(nn.Module):
     """A BERT-like encoder. A chunk's vector is the mean of its tokens' vectors, standardised."""
 
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: "Config", files: dict[str, str] | None = None) -> None:
         super().__init__()
-        self.tokenizer, self.encoder = load_encoder(config)
+        self.tokenizer, self.encoder = load_encoder(config, files)
         self.precision = config.precision
         self.width = self.encoder.config.hidden_size
         self.mean = nn.Buffer(torch.zeros(self.width))
@@ -823,8 +893,8 @@ def prepare_encoder(extractor: Pretrained, data: Data, config: "Config") -> None
             if split == "train" and start < 1000:
                 specimens.append(vectors)
     vectors = torch.cat(specimens)
-    extractor.mean += extractor.std * vectors.mean(0)  # on top of any earlier standardisation
-    extractor.std *= vectors.std(0, False) + 1e-5
+    extractor.mean.add_(extractor.std * vectors.mean(0))  # on top of any earlier standardisation
+    extractor.std.mul_(vectors.std(0, False) + 1e-5)
 
 
 def finetune(agent: Agent, data: Data) -> None:
@@ -1012,31 +1082,51 @@ def behaviour(paths: list[list[int]], wholes: list[list[int]]) -> dict[str, Any]
     return {"name": next(names, None), "paths": shares}
 
 
-def run(config: "Config") -> dict[str, Any]:
-    """Everything, in order. Gives what result.json holds."""
-    experiment = Experiment(config)
+def run(
+    config: "Config",
+    rows: Iterable[Any] | None = None,
+    objective: Objective | None = None,
+    extractor: nn.Module | None = None,
+    memory: nn.Module | None = None,
+) -> dict[str, Any]:
+    """Everything, in order, with any of your own (text, label) rows, objective or parts. Gives result.json's dict."""
+    experiment = Experiment(config, rows, extractor, memory)
     experiment.prepare()
     experiment.train_reader()
-    experiment.train_agent()
+    experiment.train_agent(objective)
     experiment.test()
-    experiment.save()
-    report(experiment.result, experiment.agent, experiment.data["test"])
+    try:
+        report(experiment.result, experiment.agent, experiment.data["test"])
+    finally:  # neither a full disk nor a closed pipe may cost both the report and the model
+        experiment.save()
+    print(f"Saved in {printable(str(experiment.folder))}")
     return experiment.result
 
 
 class Experiment:
     """The steps of a run, to call in order. Making one loads the data and builds the untrained agent."""
 
-    def __init__(self, config: "Config") -> None:
+    def __init__(self, config: "Config", rows: Any = None, extractor: Any = None, memory: Any = None) -> None:
         self.started = time.perf_counter()
+        if rows is not None:
+            config = for_own_rows(config)
         self.config = config
-        splits, labels, available = load_data(config)
-        self.untrained = build_agent([text for text, _ in splits["train"]], labels, config)
+        splits, labels, available = load_data(config, rows)
+        self.untrained = build_agent([text for text, _ in splits["train"]], labels, config, extractor, memory)
+        self.untrained.trained_on = training_digests(splits)
         self.folder = claim_folder(config.out, config.dataset)
         self.data = {split: to_examples(self.untrained, splits[split]) for split in splits}
-        sizes = {split: len(splits[split]) for split in splits}
-        self.result: dict[str, Any] = dict(config=asdict(config), labels=labels, sizes=sizes, available=available)
-        self.result |= dict(history=[], seconds=dict(prepare=0, train=0, test=0))
+        counts = Counter(label for split in splits.values() for _, label in split)
+        self.result: dict[str, Any] = dict(
+            config=asdict(config),
+            custom=custom_parts(self.untrained),
+            labels=labels,
+            label_counts={label: counts[label] for label in labels},
+            sizes={split: len(splits[split]) for split in splits},
+            available=available,
+            history=[],
+            seconds=dict(prepare=0, train=0, test=0),
+        )
 
     def prepare(self) -> None:
         extractor = self.untrained.extractor
@@ -1051,9 +1141,11 @@ class Experiment:
         self.result["history"] += train_reader(self.reader, self.data)
         self._clock("train")
 
-    def train_agent(self) -> None:
+    def train_agent(self, objective: Objective | None = None) -> None:
+        if objective:
+            self.result["custom"]["objective"] = getattr(objective, "__name__", "your own")
         self.agent = twin(self.untrained if self.config.cold_start else self.reader)
-        self.result["history"] += train_agent(self.agent, self.data)
+        self.result["history"] += train_agent(self.agent, self.data, objective)
         self._clock("train")
 
     def test(self) -> None:
@@ -1065,7 +1157,7 @@ class Experiment:
             self.folder = claim_folder("", self.config.dataset)
         self.result["config"]["out"] = str(self.folder)
         save(self.agent, self.folder)
-        (self.folder / "result.json").write_text(json.dumps(self.result, indent=1))
+        write_whole(self.folder / "result.json", json.dumps(self.result, indent=1).encode(), "model.pt is saved")
 
     def _clock(self, stage: str) -> None:  # the time not yet counted goes to this stage
         seconds = self.result["seconds"]
@@ -1087,11 +1179,25 @@ __all__ = [
 Rows = list[tuple[str, str]]  # a text and its label
 BENCHMARKS = {"imdb": "stanfordnlp/imdb", "agnews": "fancyzhx/ag_news"}
 ENCODERS = {"distilbert": "distilbert/distilbert-base-uncased", "roberta": "FacebookAI/roberta-base"}
+ENCODER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 COLUMNS = {"text": "text review message sentence content", "label": "label sentiment class category"}
+OTHER_FORMATS = {  # how a file starts that skim doesn't read, and what to do about it
+    r"PK\x03\x04|.{1,2}\x11.{1,3}\x1a": "a spreadsheet, such as .xlsx, or a zip file: save it as CSV UTF-8",
+    r'\s*\[\s*[{"]': "a JSON array: write one JSON object to a line, as `jq -c '.[]'` does for an array of them",
+    r"__label__": "in fastText's format: put a tab after each label, and a first line of label, a tab and text",
+}
+RULES = {  # the baselines, as the report describes them
+    "first": "the first chunks",
+    "spread": "evenly spaced chunks",
+    "confidence": "in order, until sure",
+    "shuffled": "in random order, until sure",
+    "replay": "the agent's paths, read by stage 1's classifier",
+}
 MAX_BYTES = 500_000_000  # in a file
 MAX_TEXT = 20_000_000  # characters in a line
 MAX_LABELS = 1000
-FORMAT = 1  # of model.pt
+MAX_HELD = 500_000_000  # bytes of an encoder's vectors in memory
+FORMAT = 2  # of model.pt
 DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None becomes, by dataset
     "toy": dict(alpha=0.2, entropy=0.4, batch_size=32, train_size=4000, test_size=1000, epochs=4),
     "agnews": dict(alpha=0.03, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
@@ -1120,19 +1226,37 @@ class Config(Settings, Source):
     text_column: str = flag(None, "a name, or a number from 1 (default: by name)", group="files")
     label_column: str = flag(None, "a name, or a number from 1 (default: by name)")
     encoding: str = flag("utf-8-sig", "of your file")
-    load: str = flag(None, "the folder of a saved run, to predict with (default: train)")
+    load: str = flag(None, "the folder of a saved run, to predict with or to test (default: train)")
     predict: str = flag(None, "with --load, a file of texts, or - for stdin (default: none)")
+    explain: bool = flag(False, "with --predict, add each step of the reading")
+    test_file: str = flag(None, "labelled texts to test on (default: a seventh of the --dataset file)")
 
-    def __post_init__(self) -> None:
+    filled: InitVar[Any] = None  # no flag: it lets `replace` hand on which settings were left to their defaults
+
+    def __post_init__(self, filled: Any) -> None:
+        vars(self)["filled"] = left_alone(self, filled or {})
         defaults = DEFAULTS.get(self.dataset, DEFAULTS["file"])
         defaults = defaults | DEFAULTS.get(f"{self.dataset} with {self.extractor}", {})
         for setting in fields(self):
             value = getattr(self, setting.name)
-            setattr(self, setting.name, defaults.get(setting.name) if value is None else checked(setting, value))
+            if value is None:
+                value = vars(self)["filled"][setting.name] = defaults.get(setting.name)
+            setattr(self, setting.name, None if value is None else checked(setting, value))
         self.data_dir = self.data_dir or os.environ.get("SKIM_DATA_DIR", "")
         require(self.extractor != "cnn" or not self.finetune, "--finetune needs a pretrained --extractor")
         self.device = choose_device(self)
         self.precision = choose_precision(self)
+
+
+def left_alone(config: Config, filled: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in filled.items() if getattr(config, name) is value}
+
+
+def for_own_rows(config: Config) -> Config:
+    """The same settings, except that those left alone take a file's defaults and not the toy's."""
+    require(config.dataset not in BENCHMARKS, f"give either rows or dataset={config.dataset!r}, not both")
+    blanks: Any = dict.fromkeys(left_alone(config, vars(config)["filled"]))
+    return replace(config, dataset="rows" if config.dataset == "toy" else config.dataset, **blanks)
 
 
 def kind_of(setting: Any) -> Any:
@@ -1156,15 +1280,15 @@ def checked(setting: Any, value: Any) -> Any:
 
 def choose_device(config: Config) -> str:
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if config.device == "auto":
-        return next(filter(present.get, present))
+    if config.device == "auto":  # only an encoder has enough work for an accelerator
+        return "cpu" if config.extractor == "cnn" else next(filter(present.get, present))
     require(present[config.device], f"torch finds no {config.device} device here: use --device cpu")
     return config.device
 
 
 def choose_precision(config: Config) -> str:
     """bfloat16 is two or three times as fast where the hardware has it, and a hundred times as slow elsewhere."""
-    on_cpu = config.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    on_cpu = config.device == "cpu" and any(map(torch.cpu.get_capabilities().get, ["avx512_bf16", "bf16"]))  # x86, ARM
     on_gpu = config.device == "cuda" and torch.cuda.is_bf16_supported(False)
     usable = config.extractor != "cnn" and (on_cpu or on_gpu)
     require(usable or config.precision != "bfloat16", "--precision bfloat16 needs an encoder, and hardware that has it")
@@ -1189,7 +1313,30 @@ def explained(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[No
 
 
 def say(message: str) -> None:
-    print(f"skim: {message}", file=sys.stderr)
+    print(f"skim: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out, so that a terminal shows them and doesn't obey them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def home(path: str | Path) -> Path:
+    return Path(os.path.expanduser(path))  # with ~ as in a shell
+
+
+@contextmanager
+def seeded(config: Settings) -> Iterator[None]:
+    """Inside, random numbers come from the seed. Afterwards the caller's generators are as they were."""
+    before = random.getstate()
+    on_cpu = config.device == "cpu"
+    with torch.random.fork_rng([] if on_cpu else None, device_type=config.device):
+        random.seed(config.seed)
+        (torch.default_generator if on_cpu else torch).manual_seed(config.seed)
+        try:
+            yield
+        finally:
+            random.setstate(before)
 
 
 def progress_bar(name: str, items: Any) -> tqdm:
@@ -1197,8 +1344,38 @@ def progress_bar(name: str, items: Any) -> tqdm:
 
 
 def tidy(text: str) -> str:
-    text = normalize("NFC", text.encode(errors="replace").decode())  # a lone surrogate would crash a tokenizer
+    text = unicodedata.normalize(
+        "NFC", text.encode(errors="replace").decode()
+    )  # a lone surrogate would crash a tokenizer
     return " ".join(text.replace("<br />", " ").split())
+
+
+@functools.cache
+def character_class(character: str) -> str:
+    """What a character is to split_words, as one letter."""
+    category = unicodedata.category(character)
+    name = unicodedata.name(character, "")
+    spaceless = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+    if category[0] == "M" or name.startswith(("EMOJI MODIFIER", "TAG ")):
+        return "m"  # a mark: part of what it follows
+    if name.startswith("REGIONAL INDICATOR"):
+        return "f"  # half a flag
+    if category == "So" or "\U0001f300" <= character <= "\U0001faff":
+        return "e"  # an emoji or a like symbol
+    if character.isalnum() or character == "_":
+        return "c" if name.startswith(spaceless) else "w"  # a token by itself, or part of a word
+    return {"'": "'", "’": "'", "\u200c": "j", "\u200d": "j"}.get(character, " ")  # j joins two characters
+
+
+def split_words(text: str, tokeniser: int = 2) -> tuple[list[str], list[int]]:
+    """The CNN's tokens, and where each starts. Tokeniser 1 is that of runs saved in format 1."""
+    if tokeniser == 1:
+        found = list(re.finditer(r"\w+(?:'\w+)?", text))
+    else:
+        classes = "".join(map(character_class, text))
+        found = list(re.finditer(r"w[wmj]*(?:'w[wmj]*)?|cm*|em*(?:jem*)*|ff?", classes))
+        text = text.replace("’", "'")
+    return [text[word.start() : word.end()].lower() for word in found], [word.start() for word in found]
 
 
 def toy(count: int, chunks: int = 6, seed: int = 0) -> Rows:
@@ -1217,25 +1394,49 @@ def toy(count: int, chunks: int = 6, seed: int = 0) -> Rows:
     return rows
 
 
-def load_data(config: Config) -> tuple[dict[str, Rows], list[str], dict[str, int]]:
-    """Each split's rows, the labels, and how many rows each split could have had."""
-    if config.dataset in BENCHMARKS:
-        splits = load_benchmark(config.dataset, config.data_dir)
+def load_data(config: Config, rows: Iterable[Any] | None = None) -> tuple[dict[str, Rows], list[str], dict[str, int]]:
+    """Each split's rows, the labels, and how many rows each split could have had. `rows` stand in for a file."""
+    own = rows is not None or config.dataset not in ("toy", *BENCHMARKS)
+    require(own or not config.test_file, f"--test-file doesn't apply to --dataset {config.dataset}")
+    if rows is not None:
+        splits = split_rows(cells_of(rows))
+    elif own:
+        splits = split_rows(read_rows(config.dataset, config, ["text", "label"]))
     elif config.dataset == "toy":
         splits = {"train": toy(20_000), "validation": toy(1000, seed=1), "test": toy(5000, seed=2)}
     else:
-        splits = split_rows(read_rows(config.dataset, config, ["text", "label"]))
-    available, labels = {s: len(splits[s]) for s in splits}, sorted({row[1] for s in splits for row in splits[s]})
+        splits = load_benchmark(config.dataset, config.data_dir)
+    labels = sorted({label for split in splits.values() for _, label in split})
+    if config.test_file:
+        splits["train"] += splits["test"]
+        splits["test"] = read_test_file(config, labels, training_digests(splits))
+    warn_of_labels(labels, splits["test"])
+    available = {split: len(splits[split]) for split in splits}
     for split, size in (("train", config.train_size), ("test", config.test_size)):
         splits[split] = splits[split][: None if size == "all" else int(size)]
     splits["validation"] = splits["validation"][: max(200, len(splits["train"]) // 5)]
     return splits, labels, available
 
 
-def group_repeats(rows: Rows) -> dict[str, Rows]:
-    groups: dict[str, Rows] = {}
+@functools.cache
+def unless_punctuation(character: str) -> str:
+    return "" if unicodedata.category(character)[0] in "PZ" else character
+
+
+def digest(text: str) -> int:
+    """One number for all the texts that differ only in case, spacing or punctuation."""
+    bare = "".join(map(unless_punctuation, tidy(text).casefold())) or tidy(text)
+    return int.from_bytes(hashlib.sha256(bare.encode()).digest()[:7])
+
+
+def training_digests(splits: dict[str, Rows]) -> set[int]:
+    return {digest(text) for text, _ in splits["train"] + splits["validation"]}
+
+
+def group_repeats(rows: Rows) -> dict[int, Rows]:
+    groups: dict[int, Rows] = {}
     for text, label in rows:
-        groups.setdefault(tidy(text).casefold(), []).append((text, label))
+        groups.setdefault(digest(text), []).append((text, label))
     return groups
 
 
@@ -1243,13 +1444,13 @@ def load_benchmark(name: str, folder: str) -> dict[str, Rows]:
     import datasets  # slow to import, and the toy doesn't need it
 
     datasets.disable_progress_bars()
-    source = Path(folder, name).expanduser() if folder else BENCHMARKS[name]
+    source = home(folder) / name if folder else BENCHMARKS[name]
     with explained(f"can't load {source}", "point --data-dir at a copy, or try --dataset toy", Exception):
         loaded = datasets.load_dataset(str(source.resolve(True)) if isinstance(source, Path) else source)
         names = loaded["train"].features["label"].names
         train, test = ([(r["text"], names[r["label"]]) for r in loaded[s].to_list()] for s in ("train", "test"))
     tested = group_repeats(test)
-    pool = [group[0] for text, group in group_repeats(train).items() if text not in tested]
+    pool = [group[0] for key, group in group_repeats(train).items() if key not in tested]
     for part in (pool, test):
         random.Random(0).shuffle(part)  # not --seed: every run meets the same texts
     held_out = min(2000, len(pool) // 5)
@@ -1258,26 +1459,83 @@ def load_benchmark(name: str, folder: str) -> dict[str, Rows]:
 
 def split_rows(cells: list[list[str]]) -> dict[str, Rows]:
     """A seventh of each label's texts for testing, and a seventh for validation. Repeats stay together."""
-    rows = [(text, tidy(label)) for text, label in cells if text and label]
-    if len(rows) < len(cells):
-        say(f"skipped {len(cells) - len(rows)} rows that lack a text or a label")
+    rows = labelled(cells)
     spellings = Counter(label for _, label in rows).most_common()
     names = {label.casefold(): label for label, _ in reversed(spellings)}  # the commonest comes last, and stays
     require(2 <= len(names) <= MAX_LABELS, f"found {len(names)} label(s), and need 2 to {MAX_LABELS}")
     groups = list(group_repeats([(text, names[label.casefold()]) for text, label in rows]).values())
     random.Random(0).shuffle(groups)
-    totals, dealt = Counter(group[0][1] for group in groups), Counter[str]()
+    totals = Counter(group[0][1] for group in groups)
     require(sum(n >= 7 for n in totals.values()) >= 2, "too few rows: two labels need 7 different texts each")
     splits: dict[str, Rows] = {"train": [], "validation": [], "test": []}
+    turns = {label: itertools.cycle(["train"] * 5 + ["validation", "test"]) for label in totals}
     for group in groups:
-        dealt[group[0][1]] += 1
-        splits[{6: "validation", 0: "test"}.get(dealt[group[0][1]] % 7, "train")] += group
+        splits[next(turns[group[0][1]])] += group
     return splits
+
+
+def labelled(cells: list[list[str]]) -> Rows:
+    """The rows that have a text and a label."""
+    rows = [(text, tidy(label)) for text, label in cells if text and label]
+    for _, label in rows:
+        is_list = re.fullmatch(r"""\[(["'].*["']|\d+(, ?\d+)+)?\]""", label)
+        require(not is_list, f"the label {label[:60]} is a list, and skim takes one label for a text: choose one")
+    if len(rows) < len(cells):
+        say(f"skipped {len(cells) - len(rows)} rows that lack a text or a label")
+    return rows
+
+
+def warn_of_labels(labels: list[str], test: Rows) -> None:
+    alike: dict[Any, list[str]] = {}
+    for label in labels:
+        number = re.fullmatch(r"[-+]?\d+\.?\d*", label)
+        alike.setdefault(float(label) if number else digest(label), []).append(label)
+    if groups := [group for group in alike.values() if len(group) > 1]:
+        say(f"these labels look alike, and are taken as different: {str(groups)[1:-1]:.300}")
+    if untested := sorted(set(labels) - {label for _, label in test}):
+        say(f"{len(untested)} label(s) are too rare to be tested, having no test text: {str(untested):.300}")
+
+
+def read_test_file(config: Config, labels: list[str], trained_on: set[int]) -> Rows:
+    name = config.test_file
+    known = {label.casefold(): label for label in labels}
+    every = labelled(read_rows(name, config, ["text", "label"]))
+    rows = [(text, known[label.casefold()]) for text, label in every if label.casefold() in known]
+    require(rows, f"no row of {name} has one of the agent's labels, {str(labels):.300}")
+    if unknown := sorted({label for _, label in every if label.casefold() not in known}):
+        say(f"{name}: left out {len(every) - len(rows)} rows with unknown labels: {str(unknown):.300}")
+    if seen := sum(digest(text) in trained_on for text, _ in rows):
+        say(f"{name}: {seen} of its {len(rows)} texts are also in training, which flatters the figures")
+    if not trained_on:
+        say(f"the saved run doesn't record its training texts, so {name} can't be checked against them")
+    return rows
+
+
+def is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
+
+
+def cells_of(rows: Any) -> list[list[str]]:
+    """A caller's (text, label) pairs, as a file would hold them."""
+
+    def cell(value: Any) -> str:
+        value = value.tolist() if hasattr(value, "tolist") else value  # from numpy or torch
+        if isinstance(value, list | tuple | set):
+            return json.dumps([str(part) for part in value])
+        return "" if is_missing(value) else str(value).strip()
+
+    cells = []
+    for row in rows if isinstance(rows, Iterable) else [rows]:
+        pair = list(row) if isinstance(row, Iterable) and not isinstance(row, str | Mapping) else []
+        require(len(pair) == 2, f"rows must be (text, label) pairs, as zip(texts, labels) gives, not {row!r:.60}")
+        cells.append([cell(value) for value in pair])
+    return cells
 
 
 def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
     """The "text", and the "label" if it is among `kinds`, of each row of a table, JSON Lines or plain text."""
     lines = read_lines(name, config.encoding)
+    csv.field_size_limit(MAX_TEXT)
     asked = {kind: (getattr(config, f"{kind}_column") or "").strip().casefold() for kind in kinds}
     top = list(itertools.islice((i for i, line in enumerate(lines) if line.strip('\t;," \n')), 20)) or [0]
     suffix = Path(name).suffix.lower()
@@ -1292,21 +1550,30 @@ def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
 
     at, delimiter = max(itertools.product(top, "\t;,"), key=lambda pair: likeness(*pair))
     named, wide, _ = likeness(at, delimiter)
-    if not ("label" in kinds or asked["text"] or suffix in (".csv", ".tsv") or (wide and at == top[0])):
-        return [[line.strip()] for line in lines if line.strip()]
+    if "label" not in kinds and not asked["text"] and suffix not in (".csv", ".tsv"):
+        like_a_header = wide and at == top[0]
+        widths = [len(row) for row in csv.reader([lines[i] for i in top], delimiter=delimiter)] if like_a_header else []
+        if not widths or 2 * widths[1:].count(widths[0]) <= len(widths[1:]):  # a table's rows are as wide as its header
+            if like_a_header:
+                say(f"{name} is read as a text to a line: if it is a table, give --text-column NAME")
+            return [[line.strip()] for line in lines if line.strip()]
     if at > top[0]:
         say(f"{name}: line {at + 1} is taken as the header")
-    table = csv_table(lines, name, at, delimiter if delimiter in lines[at] else "\x1f")
+    start = 0 if asked["text"].isdecimal() and not named else at  # without a header, every row counts
+    table = csv_table(lines, name, start, delimiter if delimiter in lines[at] else "\x1f")
     return take_columns(list(table), name, asked, headed=named > 0)
 
 
 def read_lines(name: str, encoding: str) -> list[str]:
     with explained(f"can't read {name}", "name a file, or for --dataset agnews, imdb or toy", OSError):
-        with sys.stdin.buffer if name == "-" else open(name, "rb") as file:
+        with sys.stdin.buffer if name == "-" else open(home(name), "rb") as file:
             data = file.read(MAX_BYTES + 1)
     require(len(data) <= MAX_BYTES, f"{name} is over {MAX_BYTES:,} bytes: split it")
     remedy = "save it as UTF-8 text, or try --encoding cp1252, utf-16 or mac-roman"
     with explained(f"{name} isn't {encoding} text", remedy, UnicodeError, LookupError):
+        start = data[:200].decode(encoding, "replace").removeprefix("\ufeff")
+        for signature, advice in OTHER_FORMATS.items():
+            require(not re.match(signature, start), f"{name} is {advice}")
         lines = list(io.TextIOWrapper(io.BytesIO(data), encoding))
     require(all(len(line) <= MAX_TEXT for line in lines), f"{name} has a line over {MAX_TEXT:,} characters")
     return lines or [""]
@@ -1333,67 +1600,124 @@ def take_columns(table: list[list[str]], name: str, asked: dict[str, str], heade
         return rows[1:]
     unsure = "label" in asked and all(row[1].casefold() != rows[0][1].casefold() for row in rows[1:])
     require(not unsure, f"the first row of {name} may be a header: if it is, give the columns by name")
-    say(f"{name}: the first row is taken as data")
+    names = " ".join(f"--{kind}-column {cell[:30]!r}" for kind, cell in zip(asked, rows[0]))
+    say(f"{name}: the first row is taken as data. If it is a header, name the column instead: {names}")
     return rows
 
 
 def csv_table(lines: list[str], name: str, at: int, delimiter: str) -> Iterator[list[str]]:
-    """The rows from line `at` on that aren't blank, each as wide as the first."""
-    csv.field_size_limit(MAX_TEXT)
-    reader, start, width = csv.reader(lines[at:], delimiter=delimiter, skipinitialspace=True, strict=True), 0, 0
+    """The rows from line `at` on, each as wide as the first. Only a line with nothing on it is skipped."""
+    lines = lines[at:]
+    tabs = delimiter == "\t" or delimiter == "\x1f" and name.lower().endswith(".tsv")
+    quoting: Any = csv.QUOTE_NONE if tabs and not is_quoted(lines) else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    start = width = 0
     try:
         for row in reader:
-            cells, width = [cell.strip() for cell in row], width or len(row)
-            if any(cells[width:]):
-                raise csv.Error("more cells than the first row")
-            if any(cells):
+            if lines[start].strip(" \n"):
+                cells = [cell.strip() for cell in row]
+                width = width or len(cells)
+                if any(cells[width:]):
+                    raise csv.Error("more cells than the first row")
                 yield cells + [""] * (width - len(cells))
             start = reader.line_num
     except csv.Error as error:
-        raise SkimError(f"{name}, line {at + start + 1}: a broken row ({error}): check its quotes") from error
+        advice = "check its quotes"
+        if re.search(f"(^|{delimiter})'.*'({delimiter}|$)", lines[start]):
+            reading = f"csv.reader(file, delimiter={delimiter!r}, quotechar=chr(39))"
+            advice = f"skim doesn't read single quotes. Read it with {reading}, and give skim.run its rows"
+        raise SkimError(f"{name}, line {at + start + 1}: a broken row ({error}): {advice}") from error
+
+
+def is_quoted(lines: list[str]) -> bool:
+    """Whether a TSV has a spreadsheet's quoting. In most a quote mark is only text, and would break or merge rows."""
+    reader = csv.reader(lines, delimiter="\t", skipinitialspace=True, strict=True)
+    start = 0
+    try:
+        for row in reader:
+            widths = [line.count("\t") + 1 for line in lines[start : reader.line_num] if line.strip()]
+            if len(widths) > 1 and min(widths) >= len(row) > 1:  # each of its lines is a whole row
+                return False
+            start = reader.line_num
+    except csv.Error:
+        return False
+    return True
 
 
 def json_table(lines: list[str], name: str) -> Iterator[list[str]]:
     """The keys of all the lines, then each line's values. Numbers stay as they were typed."""
 
+    def cell(value: Any) -> str:
+        return value if isinstance(value, str) else "" if is_missing(value) else json.dumps(value)
+
     def record(number: int, line: str) -> dict[str, str]:
         with explained(f"{name}, line {number}", "write one JSON object to a line", ValueError, AttributeError):
-            items = json.loads(line.strip() or "{}", parse_int=str, parse_float=str).items()
-        return {k.strip().casefold(): v if isinstance(v, str) else json.dumps(v) for k, v in items if v is not None}
+            items = json.loads(line, parse_int=str, parse_float=str).items()
+        return {key.strip().casefold(): cell(value) for key, value in items}
 
-    yield (keys := list({key: 0 for pair in enumerate(lines, 1) for key in record(*pair)}))
-    for found in itertools.starmap(record, enumerate(lines, 1)):
-        if any(cells := [found.get(key, "").strip() for key in keys]):
-            yield cells
+    records = [record(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    keys = list({key: None for found in records for key in found})
+    yield keys
+    for found in records:
+        yield [found.get(key, "").strip() for key in keys]
 
 
-def load_encoder(config: Config) -> tuple[Any, Any]:
-    import transformers  # slow to import, and the CNN doesn't need it
+def load_encoder(config: Config, files: dict[str, str] | None = None) -> tuple[Any, Any]:
+    """The tokenizer and the encoder. From a saved run's `files`, the encoder still lacks its weights."""
+    import transformers as hf  # slow to import, and the CNN doesn't need it
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    name = ENCODERS.get(config.extractor, config.extractor)
-    with explained(f"can't load the model {name}", "check its name and the network, or use cnn", Exception):
-        encoder, info = transformers.AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    whole = len(tokenizer) > 10 and all(key.startswith("pooler") for key in info["missing_keys"])
+    hf.logging.set_verbosity_error()
+    hf.logging.disable_progress_bar()
+    name = ENCODERS.get(config.extractor) or os.path.expanduser(config.extractor)
+    remedy = "check its name and the network, or use cnn. For a saved run, --extractor gives its new place"
+    with explained(f"can't load the model {name}", remedy, Exception), TemporaryDirectory() as folder:
+        if files:
+            for file in ENCODER_FILES:
+                Path(folder, file).write_text(files[file], "utf-8")
+            shape = hf.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            encoder, missing = hf.AutoModel.from_config(shape, dtype=torch.float32), []
+        else:  # use_kernels would fetch code from the hub, and run it
+            options = dict(dtype="float32", output_loading_info=True, use_kernels=False)
+            encoder, info = hf.AutoModel.from_pretrained(name, **options)
+            missing = [key for key in info["missing_keys"] if not key.startswith("pooler")]
+        tokenizer = hf.AutoTokenizer.from_pretrained(folder if files else name, trust_remote_code=False)
+    whole = len(tokenizer) > 10 and not missing
     bert_like = tokenizer.cls_token and not encoder.config.is_encoder_decoder
     require(whole and bert_like, f"{name} isn't a whole BERT-like encoder with its tokenizer: try distilbert")
-    longest = encoder.config.max_position_embeddings - 4
-    require(config.chunk_size <= longest, f"--chunk-size can be {longest} at most with {name}")
     encoder.pooler = None  # unused, and often random
-    return tokenizer, encoder.eval()
+    check_encoder(tokenizer, encoder.eval(), name, config.chunk_size)
+    return tokenizer, encoder
 
 
-def build_agent(texts: list[str], labels: list[str], config: Config) -> Agent:
-    """An untrained agent. The CNN's vocabulary is the 20,000 commonest words of `texts`."""
-    torch.manual_seed(config.seed)
-    if config.extractor == "cnn":
-        words = Counter(word.lower() for text in texts for word in WORD.findall(tidy(text)))
-        extractor: CNN | Pretrained = CNN([word for word, _ in words.most_common(20_000)])
-    else:
-        extractor = Pretrained(config)
-    return Agent(extractor, Memory(extractor.width, config.memory), labels, config).to(config.device)
+def check_encoder(tokenizer: Any, encoder: Any, name: str, chunk_size: int) -> None:
+    shape = encoder.config
+    refusal = f"skim can't use {name}, a {shape.model_type} model"
+    require(tokenizer.is_fast, f"{refusal}, since its slow tokenizer gives no offsets: try distilbert")
+    with explained(refusal, "try distilbert", Exception):
+        require(hasattr(shape, "intermediate_size") or hasattr(shape, "hidden_dim"), "its layers aren't like BERT's")
+        encoder(input_ids=torch.tensor([[tokenizer.cls_token_id, tokenizer.sep_token_id]]))
+        longest = shape.max_position_embeddings - 4
+    require(chunk_size <= longest, f"--chunk-size can be {longest} at most with {name}")
+    if shape.model_type not in ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet"):
+        say(f"FLOPs are an estimate for {name}: the formula is for BERT's layers, not {shape.model_type}'s")
+
+
+def build_agent(
+    texts: list[str], labels: list[str], config: Config, extractor: Any = None, memory: Any = None
+) -> Agent:
+    """An untrained agent, with any parts of your own. The CNN knows the 20,000 commonest words of `texts`."""
+    with seeded(config):
+        if extractor is None and config.extractor == "cnn":
+            words = Counter(word for text in texts for word in split_words(tidy(text))[0])
+            extractor = CNN([word for word, _ in words.most_common(20_000)])
+        elif extractor is None:
+            extractor = Pretrained(config)
+        if memory is None:
+            memory = Memory(extractor.width, config.memory)
+        agent = Agent(extractor, memory, labels, config)
+        if isinstance(extractor, Pretrained):
+            heed_doubt(agent)
+    return agent.to(config.device)
 
 
 def to_examples(agent: Agent, rows: Rows) -> list[Example]:
@@ -1407,30 +1731,65 @@ def to_examples(agent: Agent, rows: Rows) -> list[Example]:
     return examples
 
 
-def predictions(agent: Agent, texts: Iterable[str]) -> Iterator[dict[str, Any]]:
-    require(not isinstance(texts, str), "predict takes a list of texts, not one text")
+def predictions(agent: Agent, texts: Any, explain: bool = False) -> Iterator[dict[str, Any]]:
+    is_list = isinstance(texts, Iterable) and not isinstance(texts, str | Mapping) and not hasattr(texts, "columns")
+    require(is_list, f"predict takes a list of texts, such as one column of a table, not one {type(texts).__name__}")
     remaining = iter(texts)
-    while batch := list(itertools.islice(remaining, 256)):
-        outcomes = iter(evaluate(agent, to_examples(agent, [(t, agent.labels[0]) for t in batch if t.strip()])))
+    while batch := [None if is_missing(text) else text for text in itertools.islice(remaining, 256)]:
         for text in batch:
-            path, guesses, confidences, flops = next(outcomes) if text.strip() else ([], [], [], 0)
-            label, confidence = (agent.labels[guesses[-1]], round(confidences[-1], 4)) if path else (None, None)
-            yield dict(text=text, label=label, confidence=confidence, chunks=path, flops=flops)
+            require(isinstance(text, str | None), f"predict takes a list of texts, and this isn't one: {text!r:.60}")
+        readings = iter(read_texts(agent, [text for text in batch if text and text.strip()], explain))
+        for text in batch:
+            steps, flops = next(readings) if text and text.strip() else ([], 0)
+            last = steps[-1] if steps else {}
+            line = dict(text=text, label=last.get("label"), confidence=last.get("confidence"))
+            line |= dict(chunks=[step["chunk"] for step in steps], flops=flops)
+            yield line | dict(steps=steps) if explain else line
+
+
+@torch.no_grad()  # nothing is learned here
+def read_texts(agent: Agent, texts: list[str], with_words: bool) -> list[tuple[list[dict[str, Any]], int]]:
+    """Each text's steps, and its FLOPs."""
+    if not texts:
+        return []
+    examples = to_examples(agent, [(text, agent.labels[0]) for text in texts])
+    episodes = rollout(agent.eval(), [example.tokens for example in examples], most_likely)
+    readings = []
+    for example, outcome, stops in zip(examples, outcomes_of(episodes), episodes.stops.tolist()):
+        pieces = words_by_chunk(agent, example.text) if with_words else None
+        steps = []
+        for chunk, guess, confidence, stop in zip(outcome.path, outcome.guesses, outcome.confidences, stops):
+            step = dict(chunk=chunk, words=pieces and pieces[chunk], label=agent.labels[guess])
+            steps.append(step | dict(confidence=round(confidence, 4), stop=round(stop, 4)))
+        readings.append((steps, outcome.flops))
+    return readings
+
+
+def words_by_chunk(agent: Agent, text: str) -> list[str]:
+    size, limit = agent.config.chunk_size, agent.config.max_tokens
+    starts = [*agent.extractor.tokenize(text)[1][: limit + 1], len(text)][: limit + 1]
+    cuts = [0, *starts[size:-1:size], starts[-1]]
+    return [text[start:end].strip() for start, end in itertools.pairwise(cuts)]
 
 
 class Cache:
-    """A frozen encoder need see each chunk only once. Its vectors are kept in a table on disk."""
+    """A frozen encoder need see each chunk only once. Its vectors are kept on disk, and the first ones in memory."""
 
     def __init__(self, name: str) -> None:
         folder = os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim"
-        self.path = Path(folder, f"{name}.sqlite").expanduser()
+        self.path = home(folder) / f"{name}.sqlite"
+        self.held: dict[str, bytes] = {}
 
-    def look_up(self, chunks: list[list[int]], encode: Callable[[list[list[int]]], Tensor]) -> Tensor:
+    def look_up(self, chunks: list[list[int]], encode: Callable[..., Tensor]) -> Tensor:
         keys = [str(chunk) for chunk in chunks]
+        missing = {key: chunk for key, chunk in zip(keys, chunks) if key not in self.held}
         remedy = "delete it, or set SKIM_CACHE_DIR"
         with explained(f"can't use the cache {self.path}", remedy, sqlite3.Error, OSError, TypeError):
-            found = self._from_disk(dict(zip(keys, chunks)), encode)
-        blobs = bytearray().join(found[key] for key in keys)
+            found = self._from_disk(missing, encode) if missing else {}
+        for key, blob in found.items():
+            if len(self.held) * len(blob) < MAX_HELD:
+                self.held[key] = blob
+        blobs = bytearray().join(self.held.get(key) or found[key] for key in keys)
         return torch.frombuffer(blobs, dtype=torch.float32).view(len(keys), -1)
 
     def _from_disk(self, chunks: dict[str, list[int]], encode: Callable[..., Tensor]) -> dict[str, bytes]:
@@ -1443,7 +1802,7 @@ class Cache:
                 raise sqlite3.DatabaseError("it is damaged")
             found = {key: blob for key, blob, _ in rows}
             new = {key: chunk for key, chunk in chunks.items() if key not in found}
-            vectors = encode(list(new.values())).cpu().numpy() if new else []
+            vectors: Any = encode(list(new.values())).cpu().numpy() if new else []
             for key, vector in zip(new, vectors):
                 found[key] = blob = vector.tobytes()
                 db.execute("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)", (key, blob, crc32(key.encode() + blob)))
@@ -1453,7 +1812,7 @@ class Cache:
 def claim_folder(out: str, dataset: str) -> Path:
     fresh = (Path("runs", f"{Path(dataset).stem}-{n}") for n in itertools.count(1))
     with explained(f"can't write to {out or 'runs'}", "choose another --out", OSError):
-        folder = Path(out) if out else next(path for path in fresh if not path.exists())
+        folder = home(out) if out else next(path for path in fresh if not path.exists())
         taken = (folder / "model.pt").exists() or (folder / "result.json").exists()
         require(not taken, f"{folder} already holds a run: choose another --out, or delete it")
         folder.mkdir(parents=True, exist_ok=True)
@@ -1461,83 +1820,157 @@ def claim_folder(out: str, dataset: str) -> Path:
     return folder
 
 
+def write_whole(path: Path, content: bytes, kept: str) -> None:
+    """Writes all of a file or none of it."""
+    part = path.with_suffix(f".{os.getpid()}.part")
+    with explained(f"can't write {path}", kept, OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            part.write_bytes(content)
+            part.replace(path)
+        finally:
+            part.unlink(missing_ok=True)
+
+
+def custom_parts(agent: Agent) -> dict[str, str]:
+    """The class of each part that the settings wouldn't build."""
+    usual = {"extractor": CNN if agent.config.extractor == "cnn" else Pretrained, "memory": Memory}
+    kinds = {part: type(getattr(agent, part)) for part in usual}
+    return {part: kind.__name__ for part, kind in kinds.items() if kind is not usual[part]}
+
+
+def borrowed_weights(agent: Agent) -> dict[str, Tensor]:
+    """A frozen encoder's, which a saved run names and doesn't hold."""
+    frozen = isinstance(agent.extractor, Pretrained) and not agent.config.finetune
+    return agent.extractor.encoder.state_dict(prefix="extractor.encoder.") if frozen else {}
+
+
 def save(agent: Agent, folder: str | Path) -> None:
-    """Writes model.pt whole or not at all. It names a frozen encoder, and holds a fine-tuned one."""
-    config, extractor = asdict(agent.config), agent.extractor
-    if config["extractor"] not in ("cnn", *ENCODERS) and Path(config["extractor"]).is_dir():
-        config["extractor"] = str(Path(config["extractor"]).resolve())
-    weights = {k: v.cpu() for k, v in agent.state_dict().items() if config["finetune"] or ".encoder." not in k}
-    saved = dict(format=FORMAT, config=config, labels=agent.labels, weights=weights)
-    saved |= dict(vocabulary=list(getattr(extractor, "ids", [])), encoder=getattr(extractor, "fingerprint", ""))
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    with open(partial := Path(folder, f"model.{os.getpid()}.part"), "wb") as file:
-        torch.save(saved, file)
-    partial.replace(Path(folder, "model.pt"))
+    """Writes model.pt. It names a frozen encoder, and holds a fine-tuned one with its settings and tokenizer."""
+    config = asdict(agent.config)
+    extractor = agent.extractor
+    if config["extractor"] not in ("cnn", *ENCODERS) and home(config["extractor"]).is_dir():
+        config["extractor"] = str(home(config["extractor"]).resolve())
+    borrowed = borrowed_weights(agent)
+    saved = dict(format=FORMAT, config=config, labels=agent.labels, custom=custom_parts(agent))
+    saved["weights"] = {name: tensor.cpu() for name, tensor in agent.state_dict().items() if name not in borrowed}
+    saved["trained_on"] = torch.tensor(sorted(agent.trained_on), dtype=torch.long)
+    saved |= dict(vocabulary=[], tokeniser=2, encoder="", encoder_files={})
+    if isinstance(extractor, CNN):
+        saved |= dict(vocabulary=list(extractor.ids), tokeniser=extractor.tokeniser)
+    path = home(folder) / "model.pt"
+    if isinstance(extractor, Pretrained):
+        saved["encoder"] = extractor.fingerprint
+        if not borrowed:
+            with explained(f"can't write {path}", "nothing is saved", Exception), TemporaryDirectory() as scratch:
+                extractor.encoder.config.save_pretrained(scratch)
+                extractor.tokenizer.save_pretrained(scratch)
+                saved["encoder_files"] = {file: Path(scratch, file).read_text("utf-8") for file in ENCODER_FILES}
+    torch.save(saved, content := io.BytesIO())
+    write_whole(path, content.getvalue(), "nothing is saved")
 
 
-def load(folder: str | Path, device: str = "auto", precision: str = "auto") -> Agent:
-    """The agent that was saved in `folder`."""
-    path = Path(folder, "model.pt")
+def read_saved(path: Path) -> dict[str, Any]:
     with explained(f"can't load {path}", "it is missing, damaged, or not a run's folder", Exception):
         with zipfile.ZipFile(path) as archive:
             require(archive.testzip() is None, "a wrong checksum")
         saved = torch.load(path, "cpu", weights_only=True)
         newer = saved["format"] > FORMAT
     require(not newer, f"{path} was saved by a newer skim: install that one")
-    if precision == "auto" and saved["config"]["precision"] == "float32":
-        precision = "float32"
-    config = Config(**saved["config"] | {"device": device, "precision": precision})
-    extractor = CNN(saved["vocabulary"]) if config.extractor == "cnn" else Pretrained(config)
-    agent = Agent(extractor, Memory(extractor.width, config.memory), saved["labels"], config)
-    with explained(f"can't load {path}", "it doesn't fit this network", RuntimeError):
-        agent.load_state_dict({k: v for k, v in agent.state_dict().items() if ".encoder." in k} | saved["weights"])
-    if config.finetune:
-        agent.extractor.freeze()
-    same = getattr(extractor, "fingerprint", "") == saved["encoder"] or config.finetune
+    lacked_by_format_1 = dict(tokeniser=1, custom={}, encoder_files={}, trained_on=torch.tensor([]))
+    return lacked_by_format_1 | saved
+
+
+def load(
+    folder: str | Path, device: str = "auto", precision: str = "auto", extractor: Any = None, memory: Any = None
+) -> Agent:
+    """The agent saved in `folder`. Give new ones of any custom parts, or as `extractor` a moved encoder's place."""
+    path = home(folder) / "model.pt"
+    saved = read_saved(path)
+    settings = saved["config"] | {"device": device}
+    if precision != "auto" or settings["precision"] != "float32":
+        settings["precision"] = precision
+    if isinstance(extractor, str | Path):
+        needs_encoder = settings["extractor"] != "cnn" and not saved["encoder_files"]
+        require(needs_encoder, f"--extractor doesn't apply to {path}, which holds its whole extractor")
+        require(extractor != "cnn", f"{path} needs its encoder, not cnn")
+        settings["extractor"], extractor = extractor, None
+    for part, kind in saved["custom"].items():
+        given = extractor if part == "extractor" else memory
+        require(given is not None, f"{path} has a custom {part}: load it with skim.load(folder, {part}={kind}(...))")
+    config = Config(**settings)
+    with seeded(config):
+        if extractor is None and config.extractor == "cnn":
+            extractor = CNN(saved["vocabulary"])
+            extractor.tokeniser = saved["tokeniser"]
+        elif extractor is None:
+            extractor = Pretrained(config, saved["encoder_files"])
+    agent = build_agent([], saved["labels"], config, extractor, memory)
+    same = not borrowed_weights(agent) or extractor.fingerprint == saved["encoder"]
     require(same, f"{config.extractor} has changed since {path} was trained: restore it, or train again")
-    return agent.to(config.device).eval()
+    remedy = "it doesn't fit this network. If it has a custom extractor or memory, give skim.load one like it"
+    with explained(f"can't load {path}", remedy, RuntimeError):
+        agent.load_state_dict(borrowed_weights(agent) | saved["weights"])
+    if isinstance(extractor, Pretrained) and not extractor.fingerprint:
+        extractor.freeze()
+    agent.trained_on = set(saved["trained_on"].tolist())
+    return agent.eval()
 
 
-def trace(agent: Agent, text: str, path: list[int]) -> str:
-    """The text with the chunks read in bold or, if this is no terminal, in [[double brackets]]."""
-    on, off = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("[[", "]]")
-    starts = agent.extractor.tokenize(text)[1][agent.config.chunk_size :: agent.config.chunk_size]
-    chunks = [text[a:b].strip() for a, b in itertools.pairwise([0, *starts, None])]
-    marked = " ".join(on + chunk + off if i in path else chunk for i, chunk in enumerate(chunks))
-    return textwrap.fill(marked, 100, max_lines=8) + off * sys.stdout.isatty()
+def show(line: str, lines: int = 8, indent: int = 0) -> None:
+    print(textwrap.fill(printable(line), 100, max_lines=lines, subsequent_indent=" " * indent))
+
+
+def show_figures(figures: dict[str, Any]) -> None:
+    accuracy = "{accuracy:.1%} +/- {standard_error:.1%} accuracy".format(**figures)
+    print(f"Agent      {accuracy}; " + "precision {precision:.1%}, recall {recall:.1%}, F1 {f1:.1%}".format(**figures))
+    print(f"           {figures['chunks']:.2f} chunks and {figures['flops'] / 1e6:,.1f} million FLOPs a text")
 
 
 def report(result: dict[str, Any], agent: Agent, examples: list[Example]) -> None:
-    mine, whole, config = result["agent"], result["whole"], agent.config
+    mine, whole = result["agent"], result["whole"]
+    config = result["config"] | result["custom"]
     used = ", ".join(f"{n:,} of {result['available'][split]:,} {split}" for split, n in result["sizes"].items())
-    rules = {
-        "first": "the first chunks",
-        "spread": "evenly spaced chunks",
-        "confidence": "in order, until sure",
-        "shuffled": "in random order, until sure",
-        "replay": "the agent's paths, read by stage 1's classifier",
-    }
-    paths = ", ".join(f"{'>'.join(map(str, p['path']))} ({p['share']:.0%})" for p in mine["behaviour"]["paths"])
-    print(f"{config.dataset}, {config.extractor}, {config.reward}, seed {config.seed}. Texts: {used}\n")
+    title = f"{config['dataset']}, {config['extractor']}, {config.get('objective', config['reward'])}"
+    print(f"{printable(title)}, seed {config['seed']}. Texts: {used}")
+    show("Labels     " + ", ".join(f"{label} ({n:,})" for label, n in result["label_counts"].items()), 3, 11)
+    print()
+    show_figures(mine)
+    share = mine["flops"] / whole["flops"]
     print(
-        f"Agent      {mine['accuracy']:.1%} +/- {mine['standard_error']:.1%} accuracy; precision "
-        f"{mine['precision']:.1%}, recall {mine['recall']:.1%}, F1 {mine['f1']:.1%}"
+        f"Whole text {whole['accuracy']:.1%} at {whole['chunks']:.2f} chunks. The agent uses {share:.0%} of its FLOPs"
     )
-    print(
-        f"           {mine['chunks']:.2f} chunks and {mine['flops'] / 1e6:,.1f} million FLOPs a text: "
-        f"{mine['flops'] / whole['flops']:.0%} of whole reading's FLOPs"
-    )
-    print(f"Whole text {whole['accuracy']:.1%} at {whole['chunks']:.2f} chunks")
     print(f"No text    {result['majority']:.1%}, the share of the commonest label")
     for name, accuracy in result["baselines"].items():
-        print(f"{name:10} {accuracy:.1%} at the agent's number of chunks: {rules[name]}")
-    print(textwrap.fill(f"Paths      {paths}", 100, subsequent_indent=" " * 11))
+        print(f"{name:10} {accuracy:.1%} at the agent's number of chunks: {RULES[name]}")
+    paths = [f"{'>'.join(map(str, p['path']))} ({p['share']:.0%})" for p in mine["behaviour"]["paths"]]
+    show("Paths      " + ", ".join(paths), indent=11)
     print(f"Behaviour  {mine['behaviour']['name'] or 'none of the three fixed habits that the thesis names'}\n")
-    samples = sorted(examples, key=lambda example: max(len(example.text), 700))[:2]  # the first two that are short
-    for example, (path, guesses, _, _) in zip(samples, evaluate(agent, samples)):
-        print(f"Read chunks {path} and said {agent.labels[guesses[-1]]}. The label is {agent.labels[example.label]}.")
-        print(trace(agent, example.text, path), end="\n\n")
-    print(f"Saved in {result['config']['out']}")
+    for example in contrasting(agent, examples):
+        trace(agent, example)
+    sys.stdout.flush()
+
+
+def contrasting(agent: Agent, examples: list[Example]) -> list[Example]:
+    """A text answered at once, and one where reading on changed the answer: if possible short, and answered right."""
+    short = sorted(examples, key=lambda example: max(len(example.text), 700))[:256]
+    pairs = sorted(zip(short, evaluate(agent, short)), key=lambda pair: pair[1].guesses[-1] != pair[0].label)
+    at_once = [example for example, outcome in pairs if len(outcome.path) == 1]
+    changed = [example for example, outcome in pairs if outcome.guesses[0] != outcome.guesses[-1]]
+    chosen = at_once[:1] + changed[:1] + short[:2]
+    return list({example.text: example for example in chosen}.values())[:2]
+
+
+def trace(agent: Agent, example: Example) -> None:
+    """Prints the text with the chunks read in bold or, if this is no terminal, in [[double brackets]]."""
+    steps = agent.explain(example.text)
+    path = [step["chunk"] for step in steps]
+    thoughts = ", then ".join("{label} ({confidence:.0%})".format(**step) for step in steps[:1] + steps[1:][-1:])
+    show(f"Read chunks {path} and said {thoughts}. The label is {agent.labels[example.label]}.")
+    on, off = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("[[", "]]")
+    pieces = map(printable, words_by_chunk(agent, example.text))
+    marked = " ".join(on + piece + off if i in path else piece for i, piece in enumerate(pieces))
+    print(textwrap.fill(marked, 100, max_lines=8) + off * sys.stdout.isatty(), end="\n\n")
 
 
 def parse_flags(argv: list[str] | None) -> dict[str, Any]:
@@ -1560,10 +1993,36 @@ def refuse_idle_flags(flags: dict[str, Any], config: Config) -> None:
         refusal = f"--{name.replace('_', '-')} doesn't apply to"
         require(name != "alpha" or config.reward == "r1", f"{refusal} --reward r2")
         require(name != "max_skip" or config.moves == "forward", f"{refusal} --moves any")
+        require(name != "explain" or config.predict, f"{refusal} anything but --predict")
+        require(name not in ("test_file", "label_column") or not config.predict, f"{refusal} --predict")
+        about_files = name in ("text_column", "label_column", "encoding", "test_file")
         if config.load:
-            require(name in ("load", "predict", "device", "text_column", "encoding"), f"{refusal} --load")
+            require(about_files or name in ("load", "predict", "explain"), f"{refusal} --load")
         elif config.dataset in ("toy", *BENCHMARKS):
-            require(name not in ("text_column", "label_column", "encoding"), f"{refusal} --dataset {config.dataset}")
+            require(not about_files, f"{refusal} --dataset {config.dataset}")
+
+
+def obey(flags: dict[str, Any]) -> None:
+    """Trains, or with --load predicts or tests."""
+    loading = {
+        name: flags.pop(name) for name in ("device", "precision", "extractor") if "load" in flags and name in flags
+    }
+    config = Config(**flags)
+    refuse_idle_flags(flags, config)
+    using = config.predict or config.load and config.test_file
+    require(bool(config.load) == bool(using), "--load and --predict go together, or --load and --test-file")
+    if not config.load:
+        run(config)
+        return
+    agent = load(config.load, **loading)
+    if config.predict:
+        texts = [text for [text] in read_rows(config.predict, config, ["text"])]
+        for prediction in predictions(agent, texts, config.explain):
+            print(json.dumps(prediction), flush=True)
+    else:
+        examples = to_examples(agent, read_test_file(config, agent.labels, agent.trained_on))
+        print(printable(f"{config.load} on {len(examples):,} texts of {config.test_file}"))
+        show_figures(score(evaluate(agent, examples), examples))
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -1571,17 +2030,7 @@ def main(argv: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for consoles that can't show every script
     try:
-        flags = parse_flags(argv)
-        precision = flags.pop("precision", "auto") if "load" in flags else "auto"
-        config = Config(**flags)
-        refuse_idle_flags(flags, config)
-        require(bool(config.load) == bool(config.predict), "--load and --predict go together")
-        if not config.load:
-            run(config)
-            return
-        agent = load(config.load, config.device, precision)
-        for prediction in predictions(agent, (row[0] for row in read_rows(config.predict, config, ["text"]))):
-            print(json.dumps(prediction), flush=True)
+        obey(parse_flags(argv))
     except BrokenPipeError:  # whoever was reading has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (SkimError, OSError) as error:

@@ -1,21 +1,29 @@
 """Each test's name is the sentence that it proves. They come in the order of skim.py's parts."""
 
+import ast
 import csv
+import errno
+import functools
 import io
 import itertools
 import json
+import math
 import os
 import random
 import re
+import runpy
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from fractions import Fraction
 from pathlib import Path
+from statistics import fmean
 
+import pandas
 import pytest
 import torch
 from torch.testing import assert_close
@@ -26,6 +34,8 @@ from skim import STOP, Config, SkimError
 
 HERE = Path(__file__).parent
 SAVED_RUN = HERE / "docs" / "toy-run"  # saved in format 1. Every later release must open it as it is.
+FIRST = HERE / "docs" / "first.py"
+TOY = functools.cache(skim.toy)  # making its 26,000 stories takes a second
 WORDS = [f"w{i}" for i in range(30)]
 QUICK = ["--train-size", "64", "--test-size", "20", "--reader-epochs", "1", "--epochs", "1", "--device", "cpu"]
 
@@ -35,6 +45,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SKIM_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("SKIM_DATA_DIR", raising=False)
+    monkeypatch.setattr(skim, "toy", TOY)
     torch.manual_seed(0)
 
 
@@ -111,6 +122,36 @@ def result_in(folder):
     return json.loads(Path(folder, "result.json").read_text())
 
 
+def small_rows(count=140, seed=0):
+    """Texts of 2 to 6 chunks of 4 words, with three unequal labels. Most texts name theirs, at any place."""
+    rng, rows = random.Random(seed), []
+    for label in rng.choices("abc", [3, 2, 1], k=count):
+        words = rng.choices(WORDS[:12], k=rng.randint(6, 24))
+        for _ in range(rng.randint(0, 3)):
+            words[rng.randrange(len(words))] = label
+        rows.append((" ".join(words), label))
+    return rows
+
+
+def write_rows(name, rows, header=("text", "label"), encoding="utf-8"):
+    with open(name, "w", newline="", encoding=encoding) as file:
+        csv.writer(file).writerows([header, *rows])
+    return name
+
+
+def spy(monkeypatch, name):
+    """Gives a list that gains the arguments and the value of each call of skim's function `name`."""
+    calls, function = [], getattr(skim, name)
+
+    def watched(*arguments, **options):
+        calls.append((arguments, value := function(*arguments, **options)))
+        return value
+
+    monkeypatch.setattr(skim, name, watched)
+    return calls
+
+
+SMALL = dict(chunk_size=4, reader_epochs=1, epochs=1, device="cpu")
 every_extractor = pytest.mark.parametrize("extractor", ["cnn", "distilbert", "roberta"])
 both_moves = pytest.mark.parametrize("moves", ["forward", "any"])
 
@@ -163,13 +204,23 @@ def test_a_forced_action_adds_no_log_probability_or_entropy():
     assert episodes.log_probs[0, 1] == episodes.entropies[0, 1] == 0
 
 
-def test_labels_never_reach_an_observation():
-    agent, texts = make_agent(), random_texts(*[20] * 16)
-    played = []
-    for label in (0, 2):
+@pytest.mark.parametrize("reward", ["r1", "r2"])
+@pytest.mark.parametrize("training", [True, False])
+def test_labels_never_reach_the_policy(reward, training):
+    """From the rows on, so that a leak through the tokens, the batches or the objective would show."""
+    agent, rows = make_agent(reward=reward, batch_size=32).train(training), small_rows(32)
+    played, losses = [], []
+    for relabel in ("abc", "bca"):
+        examples = skim.to_examples(agent, [(text, relabel["abc".index(label)]) for text, label in rows])
+        random.seed(0)
         torch.manual_seed(0)
-        played.append(skim.agent_objective(agent.train(), texts, torch.full((16,), label), 0.0)[2])
-    assert torch.equal(played[0].path, played[1].path) and torch.equal(played[0].states, played[1].states)
+        [(texts, labels)] = skim.batches(examples, agent.config, skim.EPISODES)
+        loss, _, episodes = skim.agent_objective(agent, texts, labels, 0.0)
+        played.append(vars(episodes) | {"tested": [o.confidences[-1] for o in skim.evaluate(agent, examples)]})
+        losses.append(loss)
+        agent.train(training)
+    assert_close(played[0], played[1], rtol=0, atol=0)
+    assert losses[0] != losses[1]  # the labels did change, and did reach the loss
 
 
 @both_moves
@@ -264,6 +315,15 @@ def test_actions_are_sampled_as_often_as_the_policy_says():
     assert skim.most_likely(policy[:1], None).item() == 2  # the stop policy says "continue" at 60%
 
 
+@pytest.mark.parametrize("uniform", [0.0, 1.0])
+def test_no_random_number_can_draw_an_illegal_action(uniform, monkeypatch):
+    policy = torch.tensor([[skim.NEVER, 0.0, skim.NEVER], [skim.NEVER, skim.NEVER, 0.0]])
+    worst = torch.where(policy == 0, uniform, 1 - uniform)
+    monkeypatch.setattr(torch, "rand_like", lambda _: worst)
+    monkeypatch.setattr(torch.Tensor, "multinomial", None)
+    assert skim.sample(policy, None).tolist() == [1, STOP]
+
+
 # ---- Rewards, returns and REINFORCE ------------------------------------------------------------------------------
 
 
@@ -351,7 +411,7 @@ def test_the_policy_gradient_does_not_reach_the_classifier():
 
 def test_under_r2_the_answer_is_a_sampled_action():
     agent = make_agent(reward="r2").train()
-    episodes = skim.agent_objective(agent, random_texts(*[4] * 64), torch.zeros(64, dtype=torch.long), 0.0)[2]
+    episodes = skim.agent_objective(agent, random_texts(4) * 64, torch.zeros(64, dtype=torch.long), 0.0)[2]
     assert (episodes.answers != episodes.logits[episodes.last].argmax(1)).any()
     episodes.log_probs.sum().backward()
     assert agent.classifier_policy[0].weight.grad.any()
@@ -361,6 +421,106 @@ def test_the_entropy_bonus_lowers_the_loss_and_fades():
     agent, texts = make_agent(entropy=0.5), random_texts(20)
     start, end = (skim.agent_objective(agent, texts, torch.tensor([0]), progress) for progress in (0.0, 1.0))
     assert_close(end[0] - start[0], 0.5 * start[2].entropies.sum())
+
+
+def loss_by_hand(agent, text, label, paths, answers, done):
+    """One text's loss under forward moves, a step at a time, from the agent's layers and none of skim's functions."""
+    config, chunks, played = agent.config, text.split(4), []
+    for path, answer in zip(paths, answers):
+        past, log_prob, entropy = None, 0, 0
+        for t, here in enumerate(path):
+            past = agent.memory.lstm(agent.extractor(chunks[here][None], torch.tensor([4]))[0], past)
+            belief = agent.classifier_policy(past[0]).log_softmax(0)
+            place = torch.tensor([here + 1.0, len(chunks) - here - 1, t + 1]).log1p()
+            state = torch.cat([past[0], place, torch.tensor([math.log(1.01 - belief.max().exp().item())])])
+            moves = [m for m in range(3) if here + m < len(chunks) and path[: t + 1].count(here + m) < 2]
+            if moves:
+                go, stop = agent.stop_policy(state).softmax(0)
+                chances = dict(zip([*moves, "stop"], [*(go * agent.next_policy(state)[moves].softmax(0)), stop]))
+                log_prob += chances[path[t + 1] - here if t + 1 < len(path) else "stop"].log()
+                entropy -= sum(p * p.log() for p in chances.values())
+        late = config.gamma ** (len(path) - 1)
+        if config.reward == "r1":
+            rewards = [-config.alpha * config.gamma**t for t in range(len(path))] + [late * belief[label].item()]
+        else:
+            rewards, log_prob = [late * (1 if answer == label else -1)], log_prob + belief[answer]
+        rest = -late * belief[label] - config.entropy * (1 - done) * entropy
+        played.append((sum(rewards), log_prob, rest))
+    total = sum(earned for earned, _, _ in played)
+    return played, sum(rest - (earned - (total - earned) / (len(paths) - 1)) * lp for earned, lp, rest in played)
+
+
+@pytest.mark.parametrize("reward, group", [("r1", 4), ("r2", 4), ("r1", 3)])
+def test_the_gradient_of_the_objective_is_the_one_worked_out_by_hand(reward, group):
+    agent = make_agent(reward=reward, alpha=0.37, gamma=0.8, entropy=0.23, max_skip=2).train()
+    agent.extractor.eval()  # no dropout
+    texts, labels = random_texts(16, 8, 20), [2, 0, 1]
+    batch = [text for text in texts for _ in range(group)]
+    loss, returns, episodes = skim.agent_objective(agent, batch, torch.tensor(labels).repeat_interleave(group), 0.25)
+    paths, expected, expected_returns = paths_of(episodes), 0, []
+    assert len(set(map(len, paths))) > 1
+    for i, (text, label) in enumerate(zip(texts, labels)):
+        own = slice(group * i, group * (i + 1))
+        played, text_loss = loss_by_hand(agent, text, label, paths[own], episodes.answers[own], 0.25)
+        expected += text_loss / len(batch)
+        expected_returns += [earned for earned, _, _ in played]
+    assert returns.tolist() == pytest.approx(expected_returns, abs=1e-5)
+    assert_close(gradient(loss, agent), gradient(expected, agent), atol=1e-5, rtol=1e-4)
+
+
+def test_with_no_baseline_each_action_is_weighed_by_its_return(monkeypatch):
+    calls = spy(monkeypatch, "reinforce_loss")
+    skim.agent_objective(make_agent(baseline="none").train(), random_texts(20) * 4, torch.zeros(4, dtype=int), 0.0)
+    assert calls[0][0][3] == 0
+
+
+def test_a_reward_of_ones_own_replaces_r1():
+    agent, texts = make_agent(), random_texts(20, 8)
+    _, returns, episodes = skim.agent_objective(agent, texts, torch.tensor([0, 1]), 0.0, lambda e, _: 7.0 * e.mask)
+    assert returns.tolist() == [7 * len(path) for path in paths_of(episodes)]
+
+
+def test_first_py_finds_the_same_gradient_from_the_same_weights_and_episodes():
+    first = runpy.run_path(str(FIRST))
+    random.seed(3)
+    theirs, (text, label) = first["Agent"](), first["story"]()
+    theirs.stop_policy[-1].bias.data[0] = 1.0  # so that episodes last
+    episodes = [first["rollout"](theirs, text, explore=True) for _ in range(16)]
+    paths = [[step.position for step in steps] for steps in episodes]
+    assert any(len(set(path)) < len(path) for path in paths) and any(5 in path for path in paths)
+
+    class Extractor(torch.nn.Module):  # a token is the number of a chunk
+        def forward(self, tokens, lengths):
+            ids = [[first["WORDS"].index(word) for word in text[chunk].split()] for chunk in tokens[:, 0]]
+            return torch.cat([theirs.extractor(torch.tensor([row])) for row in ids])
+
+        def flops(self, lengths):
+            return lengths
+
+    memory = skim.Memory(32)
+    memory.lstm, memory.width = theirs.memory, 64
+    ours = skim.Agent(Extractor(), memory, first["ANIMALS"], Config(chunk_size=1, alpha=first["ALPHA"], entropy=0.3))
+    for name in "stop_policy", "next_policy", "classifier_policy":
+        setattr(ours, name, getattr(theirs, name))
+    for policy in ours.stop_policy, ours.next_policy:  # first.py's state is the summary alone
+        policy.register_forward_pre_hook(lambda module, inputs: inputs[0][..., :64])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(skim, "sample", along(paths))
+        # With no bonus: skim takes the entropy of both choices together, of which first.py takes a sample.
+        loss, _, played = skim.agent_objective(ours.train(), [torch.arange(6)] * 16, torch.tensor([label] * 16), 1.0)
+    expected = gradient(first["objective"](theirs, episodes, label, 0.0), theirs)
+    assert expected.norm() > 0.1 and paths_of(played) == paths
+    assert_close(gradient(loss, theirs), expected, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_first_py_learns_the_toy_in_200_lines_and_without_skim():
+    shutil.copy(FIRST, ".")
+    screen = subprocess.run([sys.executable, "-I", "first.py"], capture_output=True, text=True, check=True).stdout
+    accuracy, chunks = re.search(r"([\d.]+)% at ([\d.]+) chunks\n$", screen).groups()
+    assert float(accuracy) >= 98 and float(chunks) <= 2.1
+    source = FIRST.read_text(encoding="utf-8")
+    assert len(source.splitlines()) <= 200 and not re.search("(import|from) skim", source)
 
 
 # ---- Training ----------------------------------------------------------------------------------------------------
@@ -416,6 +576,95 @@ def test_training_keeps_the_epoch_with_the_best_validation_return():
     assert [torch.equal(bias, agent.classifier_policy[0].bias) for bias in biases] == [False, True, False]
 
 
+def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two(monkeypatch):
+    agent, baselines, rollouts = make_agent(), spy(monkeypatch, "leave_one_out"), spy(monkeypatch, "rollout")
+    examples = skim.to_examples(agent, small_rows(7))
+    arguments = agent, {"train": examples, "validation": examples}, skim.agent_objective, {agent: 0.01}, 1, "test"
+    skim.fit(*arguments)
+    texts = rollouts[0][0][1]
+    assert [text is texts[i - i % 4] for i, text in enumerate(texts)] == [True] * 28 and baselines[0][0][2] == 4
+    with pytest.warns(UserWarning, match="no baseline"):
+        skim.fit(*arguments, repeats=1)
+    assert len(baselines) == 1
+
+
+def test_the_history_holds_the_figures_of_each_epochs_episodes():
+    agent, seen = make_agent(batch_size=8), {True: [], False: []}
+    examples, shares = skim.to_examples(agent, small_rows(50)), []
+
+    def objective(agent, texts, labels, done):
+        loss, returns, episodes = skim.agent_objective(agent, texts, labels, done)
+        seen[agent.training] += zip(episodes.answers.tolist(), labels.tolist(), paths_of(episodes), returns.tolist())
+        shares.extend([done] * agent.training)
+        return loss, returns, episodes
+
+    history = skim.fit(
+        agent, {"train": examples[:20], "validation": examples[20:]}, objective, {agent: 0.01}, 2, "x", 4
+    )
+    assert shares == pytest.approx([i / 6 for i in range(6)])
+    for epoch, row in enumerate(history):
+        assert (row["stage"], row["epoch"]) == ("x", epoch + 1)
+        for split, count in ("train", 80), ("validation", 30):
+            answers, labels, paths, returns = zip(*seen[split == "train"][epoch * count : (epoch + 1) * count])
+            expected = skim.metrics(answers, labels) | {"chunks": fmean(map(len, paths)), "return": fmean(returns)}
+            assert row[split] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("cold_start", [False, True])
+def test_reinforce_starts_from_the_reader_unless_the_start_is_cold(cold_start, monkeypatch):
+    monkeypatch.setattr(skim, "train_agent", lambda *_: [])
+    experiment = skim.Experiment(Config(**SMALL, cold_start=cold_start), small_rows())
+    experiment.train_reader()
+    experiment.train_agent()
+    agent, reader, untrained = (
+        a.memory.lstm.weight_ih for a in (experiment.agent, experiment.reader, experiment.untrained)
+    )
+    assert (torch.equal(agent, untrained), torch.equal(agent, reader)) == (cold_start, not cold_start)
+    assert agent is not reader
+
+
+@pytest.mark.parametrize("extractor, settings, frozen", [
+    ("distilbert", {}, True), ("distilbert", dict(cold_start=True), False), ("distilbert", dict(reward="r2"), False),
+    ("cnn", {}, False),
+])  # fmt: skip
+def test_with_an_encoder_under_r1_stage_2_trains_the_two_policies_alone_without_dropout(
+    encoders, extractor, settings, frozen
+):
+    agent, noisy = make_agent(extractor=encoders[extractor], epochs=1, **settings), []
+    examples, before = skim.to_examples(agent, small_rows(20)), skim.trained_weights(agent)
+    agent.extractor.register_forward_hook(lambda module, inputs, vectors: noisy.append(module.training))
+    skim.train_agent(agent, {"train": examples, "validation": examples})
+    after = skim.trained_weights(agent)
+    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert changed >= {"stop_policy", "next_policy"} and any(noisy) != frozen
+    assert changed & {"memory", "classifier_policy"} == (set() if frozen else {"memory", "classifier_policy"})
+
+
+def test_the_reader_trains_on_paths_with_gaps_or_in_any_order(monkeypatch):
+    calls, whole = spy(monkeypatch, "follow"), list(range(6))
+    for moves, training in ("forward", True), ("any", True), ("any", False):
+        reader = make_agent(moves=moves).train(training)
+        loss, _, episodes = skim.reader_objective(reader, random_texts(24) * 40, torch.ones(40, dtype=int), 0.0)
+        errors = [-row[: len(path)].log_softmax(1)[:, 1].mean() for row, path in zip(episodes.logits, calls[-1][0][2])]
+        assert_close(loss, sum(errors) / 40)
+    gaps, shuffled, tested = (arguments[2] for arguments, _ in calls)
+    assert 10 < gaps.count(whole) < 35 and all(path == sorted(path) and path[0] == 0 for path in gaps)
+    assert shuffled.count(whole) < 3 and all(sorted(path) == whole for path in shuffled) and tested == [whole] * 40
+
+
+def test_a_run_leaves_the_callers_random_numbers_alone_and_does_not_depend_on_them():
+    histories = []
+    for seed in 1, 2:
+        random.seed(seed)
+        torch.manual_seed(seed)
+        result = skim.run(Config(**SMALL, moves="any"), small_rows())
+        skim.load(result["config"]["out"])
+        assert random.random() == random.Random(seed).random()
+        assert torch.rand(1) == torch.rand(1, generator=torch.Generator().manual_seed(seed))
+        histories.append((result["history"], result["baselines"]))
+    assert histories[0] == histories[1]
+
+
 # ---- Extractors, FLOPs and the cache -----------------------------------------------------------------------------
 
 
@@ -446,6 +695,97 @@ def test_special_tokens_in_a_text_are_text(encoders, extractor):
     read = make_agent(extractor=encoders[extractor]).extractor
     ids, _ = read.tokenize("[PAD] <s> <pad> </s> <mask> [SEP]")
     assert ids and set(ids) & set(read.tokenizer.all_special_ids) <= {read.tokenizer.unk_token_id}
+
+
+@pytest.mark.parametrize("text, words", [
+    ("काम कम किताब", ["काम", "कम", "किताब"]),
+    ("مُحَمَّد می\u200cخواهم", ["مُحَمَّد", "می\u200cخواهم"]),
+    ("Don’t, don't 'stop' x_1!", ["don't", "don't", "stop", "x_1"]),
+    ("good👍👍🏽 👨\u200d👩\u200d👧 ❤\ufe0f🇹🇷🇯🇵", ["good", "👍", "👍🏽", "👨\u200d👩\u200d👧", "❤\ufe0f", "🇹🇷", "🇯🇵"]),
+    ("我爱iPhone。すごい", ["我", "爱", "iphone", "す", "ご", "い"]),
+    ("ดีมาก 좋은 영화", ["ดี", "ม", "า", "ก", "좋은", "영화"]),
+])  # fmt: skip
+def test_the_cnn_keeps_words_whole_and_reads_a_script_without_spaces_by_characters(text, words):
+    cnn = skim.build_agent([text], ["a", "b"], Config()).extractor
+    ids, starts = cnn.tokenize(text)
+    assert [list(cnn.ids)[i - 1] for i in ids] == words
+    assert [text[start].lower() for start in starts] == [word[0] for word in words]
+
+
+def tiny_model(kind, encoders, **shape):
+    """A folder with a random model of this kind, and a BERT's tokenizer."""
+    import transformers as hf
+
+    shape = dict(vocab_size=99, hidden_size=16, num_attention_heads=2, pad_token_id=0) | shape
+    hf.AutoModel.from_config(hf.AutoConfig.for_model(kind, **shape)).save_pretrained(kind)
+    hf.AutoTokenizer.from_pretrained(encoders["distilbert"]).save_pretrained(kind)
+    return kind
+
+
+LAYER = dict(num_hidden_layers=1, intermediate_size=24)
+
+
+@pytest.mark.parametrize("kind, shape, exact", [
+    ("bert", {}, True), ("xlm-roberta", {}, True), ("camembert", {}, True), ("mpnet", {}, True),
+    ("modernbert", {}, False), ("mobilebert", dict(embedding_size=8, intra_bottleneck_size=8), False),
+    ("deberta-v2", {}, False), ("longformer", dict(attention_window=4), False),
+])  # fmt: skip
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_encoders_flops_are_right_or_are_called_an_estimate(encoders, kind, shape, exact, capsys):
+    read = make_agent(extractor=tiny_model(kind, encoders, **LAYER, **shape)).extractor
+    assert ("FLOPs are an estimate" in capsys.readouterr().err) != exact
+    read.encoder.set_attn_implementation("eager")
+    with FlopCounterMode(display=False) as counter:
+        assert read(torch.tensor([[9, 10, 11]]), torch.tensor([3])).shape == (1, 16)
+    assert not exact or read.flops(torch.tensor(3)) == counter.get_total_flops()
+
+
+@pytest.mark.parametrize("kind, shape", [
+    ("xlm", dict(num_hidden_layers=1)), ("squeezebert", LAYER | dict(embedding_size=16)),
+    ("funnel", dict(block_sizes=[1, 1], d_inner=24, d_head=8, architectures=["FunnelModel"])),
+])  # fmt: skip
+def test_an_encoder_that_cannot_be_run_is_refused_by_name(encoders, kind, shape, capsys):
+    assert f"a {kind} model" in refusal(capsys, "--extractor", tiny_model(kind, encoders, **shape), *QUICK)
+
+
+def test_a_slow_tokenizer_is_refused_by_name(encoders, capsys):
+    import transformers as hf
+
+    folder = tiny_model("bert", encoders, **LAYER)
+    Path(folder, "tokenizer.json").unlink()
+    hf.CanineTokenizer().save_pretrained(folder)
+    assert "slow tokenizer" in refusal(capsys, "--extractor", folder, *QUICK)
+
+
+def test_an_encoder_fetches_no_kernels_from_the_hub(encoders, monkeypatch):
+    import transformers as hf
+
+    asked = []
+    monkeypatch.setattr(hf.PreTrainedModel, "set_use_kernels", lambda model, use, *_: asked.append(use))
+    make_agent(extractor=encoders["distilbert"])
+    assert asked == [False]
+
+
+def test_auto_gives_an_accelerator_only_to_an_encoder_and_bfloat16_only_to_hardware_that_has_it(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert [Config(**s).device for s in ({}, dict(extractor="roberta"), dict(device="mps"))] == ["cpu", "mps", "mps"]
+    for feature, precision in ("avx512_bf16", "bfloat16"), ("bf16", "bfloat16"), ("avx2", "float32"):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", {feature: True}.copy)
+        assert Config(extractor="roberta", device="cpu").precision == precision
+        assert Config(extractor="roberta", device="cpu", precision="float32").precision == "float32"
+
+
+def test_the_device_and_the_precision_reach_the_weights_and_the_batches(encoders, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"bf16": True})
+    for precision in "float32", "bfloat16":
+        agent = make_agent(extractor=encoders["roberta"], precision=precision)
+        assert agent.extractor.encoder.dtype == getattr(torch, precision)
+    config = Config()
+    config.device = "meta"  # the one other device that every machine has
+    [(texts, labels)] = skim.batches([skim.Example("", *random_texts(4), 0)], config)
+    weights = [*skim.build_agent(["a"], ["a", "b"], config).parameters()]
+    assert {tensor.device.type for tensor in [labels, *skim.split_into_chunks(texts, config), *weights]} == {"meta"}
 
 
 @pytest.mark.download
@@ -504,12 +844,22 @@ def test_two_runs_share_a_cache_and_get_the_encoders_own_vectors(encoders):
 def test_a_damaged_cache_is_named_and_never_trusted(encoders, damage):
     read, chunk = cached_extractor(encoders["distilbert"]), (torch.tensor([[9, 10]]), torch.tensor([2]))
     read(*chunk)
+    read.cache.held.clear()  # as in a later run
     if damage == "the whole file":
         read.cache.path.write_bytes(b"junk" * 1000)
     else:
         sqlite3.connect(read.cache.path, isolation_level=None).execute(f"UPDATE chunks SET vector = {damage}")
     with pytest.raises(SkimError, match="cache.sqlite.*delete it"):
         read(*chunk)
+
+
+def test_the_vectors_held_in_memory_have_a_bound_and_spare_the_disk(encoders, monkeypatch):
+    monkeypatch.setattr(skim, "MAX_HELD", 5 * 16 * 4)  # five vectors
+    read, tokens, lengths = cached_extractor(encoders["roberta"]), torch.arange(8, 28).view(10, 2), torch.full((10,), 2)
+    vectors = read(tokens, lengths)
+    assert len(read.cache.held) == 5 and torch.equal(read(tokens, lengths), vectors)
+    read.cache.path.write_bytes(b"junk" * 1000)
+    assert torch.equal(read(tokens[:5], lengths[:5]), vectors[:5])
 
 
 def test_fine_tuning_changes_the_encoder_and_gets_a_cache_of_its_own(encoders, capsys):
@@ -567,6 +917,104 @@ def test_behaviours_get_the_thesiss_names(path, name):
     assert found == {"name": name, "paths": [{"path": path, "share": 0.9}, {"path": [0, 3], "share": 0.1}]}
 
 
+def read_alone(agent, example, path):
+    """The guess and the confidence after each chunk of a path, from the agent's layers."""
+    past, thoughts = None, []
+    for chunk in (example.tokens.split(4)[i] for i in path):
+        past = agent.memory.lstm(agent.extractor(chunk[None], torch.tensor([len(chunk)]))[0], past)
+        confidence, guess = agent.classifier_policy(past[0]).softmax(0).max(0)
+        thoughts.append((guess.item(), confidence.item()))
+    return thoughts
+
+
+@torch.no_grad()
+def check_figures(result, agent, reader, test, paths, shuffles):
+    wholes = [list(range(math.ceil(len(example.tokens) / 4))) for example in test]
+    labels, chunks = [example.label for example in test], fmean(map(len, paths))
+
+    def accuracy(paths):
+        return fmean(read_alone(reader, e, path)[-1][0] == e.label for e, path in zip(test, paths))
+
+    def until_sure(orders):
+        thoughts = [read_alone(reader, example, order) for example, order in zip(test, orders)]
+        for sure in sorted(confidence for row in thoughts for _, confidence in row):
+            stops = [next((t for t, (_, c) in enumerate(row) if c > sure), len(row) - 1) for row in thoughts]
+            if fmean(stops) + 1 >= chunks:
+                return fmean(row[t][0] == label for row, t, label in zip(thoughts, stops, labels))
+
+    def schedule(take):
+        points = [[take(whole, min(k, len(whole))) for whole in wholes] for k in range(1, 7)]
+        low, high = next(pair for pair in itertools.pairwise(points) if fmean(map(len, pair[1])) >= chunks)
+        share = (chunks - fmean(map(len, low))) / (fmean(map(len, high)) - fmean(map(len, low)))
+        return (1 - share) * accuracy(low) + share * accuracy(high)
+
+    for name, network, read, policies in ("agent", agent, paths, (3, 2, 6)), ("whole", reader, wholes, (3,)):
+        answers = [read_alone(network, example, path)[-1][0] for example, path in zip(test, read)]
+        right = fmean(answer == label for answer, label in zip(answers, labels))
+        step = 2 * 4 * 128 * 256 + sum(2 * 64 * ((128 if n == 3 else 132) + 128 + n) for n in policies)
+        words = fmean(sum(len(e.tokens.split(4)[i]) for i in path) for e, path in zip(test, read))
+        expected = skim.metrics(answers, labels) | {"chunks": fmean(map(len, read))}
+        expected["standard_error"] = (right * (1 - right) / len(test)) ** 0.5
+        expected["flops"] = expected["chunks"] * step + words * 2 * 5 * 100 * 128
+        assert {key: result[name][key] for key in result[name].keys() - {"behaviour"}} == pytest.approx(expected)
+        assert 0.4 < right < 1
+    rules = result["baselines"]
+    assert len(set(rules.values())) == len(rules) == 5  # so that one rule can't pass for another
+    assert rules["first"] == pytest.approx(schedule(lambda whole, k: whole[:k]))
+    assert rules["spread"] == pytest.approx(schedule(lambda whole, k: [i * len(whole) // k for i in range(k)]))
+    assert rules["replay"] == pytest.approx(accuracy(paths))
+    assert [sorted(order) for order in shuffles] == wholes != shuffles
+    # A threshold may pass the agent's number of chunks by a part of one text.
+    assert rules["confidence"] == pytest.approx(until_sure(wholes), abs=1.01 / len(test))
+    assert rules["shuffled"] == pytest.approx(until_sure(shuffles), abs=1.01 / len(test))
+    assert result["majority"] == max(map(labels.count, labels)) / len(test)
+    commonest = result["agent"]["behaviour"]["paths"][0]
+    assert commonest["share"] == paths.count(commonest["path"]) / len(test) == max(map(paths.count, paths)) / len(test)
+
+
+def test_every_figure_of_the_result_is_the_one_worked_out_text_by_text(monkeypatch, capsys):
+    rows, now = small_rows(700), [0.0]
+    evaluated, compared = spy(monkeypatch, "evaluate"), spy(monkeypatch, "compare")
+
+    def taking(seconds, function, *arguments):
+        now[0] += seconds
+        return function(*arguments)
+
+    monkeypatch.setattr(skim.time, "perf_counter", lambda: now[0])
+    for name, seconds in dict(load_data=1, train_reader=20, train_agent=300, compare=4000).items():
+        monkeypatch.setattr(skim, name, functools.partial(taking, seconds, getattr(skim, name)))
+    settings = SMALL | dict(
+        moves="any", reader_epochs=6, epochs=6, alpha=0.07, batch_size=16, train_size=400, test_size=90, out="run"
+    )
+    result = skim.run(Config(**settings), rows)
+    assert result == result_in("run") and result["seconds"] == dict(prepare=1, train=320, test=4000)
+
+    [((agent, reader, test), _)] = compared
+    shuffles = [arguments[2] for arguments, _ in evaluated if arguments[0] is reader][-1]
+    check_figures(result, agent, reader, test, [outcome.path for outcome in evaluated[0][1]], shuffles)
+    counts = [[label for _, label in rows].count(label) for label in "abc"]
+    tested, validated = sum(n // 7 for n in counts), sum((n + 1) // 7 for n in counts)
+    assert result["available"] == dict(train=700 - tested - validated, validation=validated, test=tested)
+    assert result["sizes"] == dict(train=400, validation=validated, test=90)
+    used = [label for split in skim.load_data(agent.config, rows)[0].values() for _, label in split]
+    assert result["labels"] == ["a", "b", "c"] and result["label_counts"] == {k: used.count(k) for k in "abc"}
+    assert [(row["stage"], row["epoch"]) for row in result["history"]][-2:] == [("agent", 5), ("agent", 6)]
+
+    screen = capsys.readouterr().out
+    shown = {"Agent": result["agent"]["accuracy"], "Whole text": result["whole"]["accuracy"], **result["baselines"]}
+    for name, accuracy in (shown | {"No text": result["majority"]}).items():
+        assert f"{name:10} {accuracy:.1%}" in screen
+    assert f"a ({used.count('a')}), b ({used.count('b')})" in screen
+
+
+def test_the_reports_traces_are_a_text_answered_at_once_and_one_whose_answer_changed(monkeypatch):
+    guesses = {"stays": [1, 1], "wrong at once": [0], "spoilt": [1, 0], "mended": [0, 1], "at once": [1]}
+    examples = [skim.Example(text, None, 1) for text in guesses]
+    monkeypatch.setattr(skim, "evaluate", lambda _, some: [skim.Outcome(*[guesses[e.text]] * 3, 0) for e in some])
+    assert [example.text for example in skim.contrasting(None, examples)] == ["at once", "mended"]
+    assert [example.text for example in skim.contrasting(None, examples[:2])] == ["wrong at once", "stays"]
+
+
 # ---- Data and files ----------------------------------------------------------------------------------------------
 
 
@@ -615,7 +1063,7 @@ def test_random_rows_in_any_form_are_read_back(seed):
     if form == "j":
         file.write("\n\n".join(json.dumps(dict(zip(table[0], row)), ensure_ascii=False) for row in table[1:]))
     else:
-        table.insert(rng.randrange(len(table)), rng.choice([[], ["", "", "", ""]]))
+        table.insert(rng.randrange(len(table)), [])
         title = rng.choice([[], [["Review"]], [["Export, May; final", "", "", ""], []]])
         quoting = rng.choice([csv.QUOTE_ALL, csv.QUOTE_MINIMAL])
         csv.writer(file, delimiter=form, quoting=quoting, lineterminator="\n").writerows(title + table)
@@ -668,6 +1116,81 @@ def test_a_doubtful_or_broken_file_is_refused_with_the_cause(content, settings, 
         read(content, **settings)
 
 
+@pytest.mark.parametrize("texts", [
+    ['"Meet me at six', "Claim a prize", 'A screen of 40"', "Thanks"],  # as CSV, three of these would merge
+    ['"Soon" was the word', "Claim a prize", '"Quoted whole"', "Thanks"],  # and these would be refused
+    ["Claim a prize", "Thanks", "Fine", '"Never closed'],
+])  # fmt: skip
+def test_a_quote_mark_in_a_tsv_is_text(texts):
+    rows = [[text, label] for text, label in zip(texts, "abab")]
+    assert read("text\tlabel\n" + "".join(f"{text}\t{label}\n" for text, label in rows), "a.tsv") == rows
+    flipped = "".join(f"{label}\t{text}\n" for text, label in rows)
+    assert read(flipped, "sms", text_column="2", label_column="1") == rows
+
+
+def test_a_tsv_that_a_spreadsheet_quoted_is_unquoted():
+    content = 'text\tlabel\n"""Soon"" was the word"\ta\n"two\nlines"\tb\n"a\ttab"\ta\n'
+    assert read(content, "a.tsv") == [['"Soon" was the word', "a"], ["two\nlines", "b"], ["a\ttab", "a"]]
+
+
+@pytest.mark.parametrize("lines", [["Calm, content, warm", "It rained", "Fine, thanks"], ["Calm, content, warm"]])
+def test_a_first_line_that_only_looks_like_a_header_is_a_text(lines, capsys):
+    assert read("\n".join(lines), "new.txt", ["text"]) == [[line] for line in lines]
+    assert "--text-column" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name, content, settings", [
+    ("a.jsonl", '{"text": "a"}\n{"text": ""}\n\n{"text": null}\n{}\n{"text": "b"}\n', {}),
+    ("a.csv", 'text\na\n""\n\n""\n" "\n  \nb\n', {}),
+    ("a.csv", "id,text\n1,a\n,\n\n3,\n4\n5,b\n", {}),
+    ("a.tsv", "a\t1\n\t\n\n\t3\n\t\nb\t5\n", dict(text_column="1")),
+])  # fmt: skip
+def test_only_a_line_with_nothing_on_it_is_skipped(name, content, settings):
+    assert read(content, name, ["text"], **settings) == [["a"], [""], [""], [""], ["b"]]
+
+
+def test_a_numbered_column_comes_with_the_way_to_name_it(capsys):
+    assert read("n,words\n1,hello", kinds=["text"], text_column="2") == [["words"], ["hello"]]
+    assert "--text-column 'words'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content, message", [
+    ('[\n  {"text": "a", "label": "b"}\n]', "JSON array.*one JSON object to a line"),
+    ('\ufeff["a", "b"]', "JSON array"),
+    ("__label__a Some words\n", "fastText.*tab"),
+    (b"PK\x03\x04\x14\x00\xff\xfe", "xlsx.*save it as CSV"),
+    (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "spreadsheet.*save it as CSV"),
+    ("Sport;Ein Sieg\nWeb;'Neu; und teuer'\n", "line 2.*single quotes.*csv.reader"),
+])  # fmt: skip
+@pytest.mark.parametrize("kinds", [["text"], ["text", "label"]])
+def test_a_format_that_is_not_read_is_named_with_a_way_that_works(content, message, kinds):
+    with pytest.raises(SkimError, match=message):
+        read(content, kinds=kinds)
+
+
+def test_a_list_of_labels_is_refused_wherever_it_comes_from():
+    sources = [read('{"text": "a", "label": ["x", "y"]}'), read('{"text": "a", "label": []}')]
+    sources += [read("text,label\na,\"['x', 'y']\""), skim.cells_of([("a", torch.tensor([0, 1]))])]
+    for cells in sources:
+        with pytest.raises(SkimError, match="one label for a text"):
+            skim.split_rows(cells)
+    assert skim.labelled([["a", "[spam]"], ["b", "(0, 5]"]]) == [("a", "[spam]"), ("b", "(0, 5]")]
+
+
+def test_labels_that_look_alike_or_are_too_rare_are_warned_of(capsys):
+    labels = ["1", "1.0", "-1", "10", "good", "good.", "bad"] * 7 + ["odd"] * 6
+    skim.load_data(Config(), [(f"text {n}", label) for n, label in enumerate(labels)])
+    alike, rare = capsys.readouterr().err.splitlines()
+    assert alike.endswith(": ['1', '1.0'], ['good', 'good.']") and "too rare" in rare and rare.endswith(": ['odd']")
+
+
+def test_repeats_that_differ_in_punctuation_stay_together_and_emoji_are_not_punctuation():
+    rows = [[f"{start}text {n}{end}", "ab"[n % 2]] for n in range(70) for start, end in ["  ", " .", "¡!", "“”", " 。"]]
+    numbers = [{re.search(r"\d+", text)[0] for text, _ in split} for split in skim.split_rows(rows).values()]
+    assert [len(split) for split in numbers] == [50, 10, 10]
+    assert len({skim.digest(text) for text in ("ok 👍", "ok 👎", ":)", ":(", "काम", "कम")}) == 6
+
+
 def test_another_encoding_is_read_when_it_is_named():
     assert read("text\tlabel\ncafé\ta".encode("utf-16"), encoding="utf-16") == [["café", "a"]]
 
@@ -704,6 +1227,141 @@ def test_a_label_that_occurs_only_on_a_repeated_text_is_known():
 def test_a_file_that_cannot_be_learned_from_is_refused(labels, rows, message):
     with pytest.raises(SkimError, match=message):
         skim.split_rows([[f"text {n}", str(n % labels)] for n in range(rows)])
+
+
+# ---- Your own rows, objective, parts and test set -----------------------------------------------------------------
+
+
+def test_own_rows_are_treated_as_a_files_rows_with_a_files_defaults():
+    rows = [(text, "abc".index(label)) for text, label in small_rows()] + [(None, 0), ("no label", float("nan"))]
+    name = write_rows("rows.csv", rows[:-2])
+    from_file, own = skim.run(Config(dataset=name, **SMALL)), skim.run(Config(**SMALL), iter(rows))
+    for result in from_file, own:
+        del result["seconds"], result["config"]["dataset"], result["config"]["out"]
+    assert own == from_file and own["config"]["alpha"] == 0.03
+
+
+def test_own_rows_keep_a_setting_that_the_caller_chose_even_if_it_is_the_toys():
+    changed = Config()
+    changed.alpha = 0.2
+    for config in Config(alpha=0.2), replace(Config(), alpha=0.2), changed:
+        settled = skim.for_own_rows(replace(config, seed=1))
+        assert (settled.alpha, settled.entropy, settled.train_size, settled.epochs) == (0.2, 0.01, "all", None)
+
+
+@pytest.mark.parametrize("rows", [pandas.DataFrame({"text": ["a"], "label": ["b"]}), [dict(text="a", label="b")], 7])
+def test_rows_that_are_not_pairs_are_refused(rows):
+    with pytest.raises(SkimError, match="pairs"):
+        skim.run(Config(), rows)
+
+
+def test_an_objective_of_ones_own_trains_the_agent_and_is_named(capsys):
+    def generous(agent, texts, labels, done):
+        return skim.agent_objective(agent, texts, labels, done, reward=lambda episodes, _: 5.0 * episodes.last)
+
+    result = skim.run(Config(**SMALL), small_rows(), generous)
+    assert result["history"][-1]["train"]["return"] == 5 and "confidence" in result["baselines"]
+    assert "rows, cnn, generous" in capsys.readouterr().out
+
+
+class Letters(torch.nn.Module):
+    width = 8
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = torch.nn.EmbeddingBag(256, 8, padding_idx=0)  # named as a frozen encoder is, which isn't saved
+
+    def tokenize(self, text):
+        return list(text.encode()), list(range(len(text)))
+
+    def forward(self, tokens, lengths):
+        return self.encoder(tokens)
+
+    def flops(self, lengths):
+        return lengths
+
+
+class Forgetful(skim.Memory):
+    def forward(self, vectors, past):
+        return super().forward(vectors, None)
+
+
+def test_an_agent_with_custom_parts_loads_when_given_them_and_else_names_the_missing_one(monkeypatch):
+    saved, texts = spy(monkeypatch, "save"), [text for text, _ in small_rows(9)]
+    result = skim.run(Config(**SMALL, max_tokens=20, out="run"), small_rows(), extractor=Letters(), memory=Forgetful(8))
+    assert result["custom"] == {"extractor": "Letters", "memory": "Forgetful"}
+    assert skim.load("run", extractor=Letters(), memory=Forgetful(8)).predict(texts) == saved[0][0][0].predict(texts)
+    with pytest.raises(SkimError, match="extractor=Letters"):
+        skim.load("run", memory=Forgetful(8))
+    with pytest.raises(SkimError, match="memory=Forgetful"):
+        skim.load("run", extractor=Letters())
+
+
+def test_a_test_file_is_the_test_split_and_scores_a_saved_agent_alike(capsys):
+    rows = small_rows()
+    repeats = [(text.upper() + "!", label.upper()) for text, label in rows[:3]]
+    write_rows("test.csv", small_rows(30, seed=1) + repeats + [("w1", "z"), ("w2", "z")])
+    flags = "--chunk-size", 4, "--epochs", 1, "--reader-epochs", 2, "--test-file", "test.csv"
+    command("--dataset", write_rows("train.csv", rows), "--out", "run", *flags)
+    trained, sizes = capsys.readouterr(), result_in("run")["sizes"]
+    assert (sizes["train"] + sizes["validation"], sizes["test"]) == (140, 33)
+    command("--load", "run", "--test-file", "test.csv")
+    loaded = capsys.readouterr()
+    for warned in trained.err, loaded.err:
+        assert "2 rows with unknown labels: ['z']" in warned and "3 of its 33 texts are also in training" in warned
+    title, figures = loaded.out.split("\n", 1)
+    assert "33 texts" in title and "accuracy" in figures and figures in trained.out
+    assert "no row of test.csv has one of the agent's" in refusal(
+        capsys, "--load", SAVED_RUN, "--test-file", "test.csv"
+    )
+
+
+def test_explain_gives_each_steps_words_and_thoughts(capsys):
+    agent, [(text, _)] = skim.load(SAVED_RUN), skim.toy(1, seed=5)  # the tutorial's text, with its numbers
+    first, second = agent.explain(text)
+    words = text.split()
+    assert first == dict(
+        chunk=0, words=" ".join(words[:20]), label="dog", confidence=first["confidence"], stop=first["stop"]
+    )
+    assert (second["chunk"], second["words"], second["label"]) == (3, " ".join(words[60:80]), "fox")
+    numbers = [step[name] for step in (first, second) for name in ("confidence", "stop")]
+    assert numbers == pytest.approx([0.370, 0, 1, 0.995], abs=0.001) and agent.explain(" ") == []
+    Path("new.txt").write_text(text)
+    command("--load", SAVED_RUN, "--predict", "new.txt", "--explain")
+    assert json.loads(capsys.readouterr().out) == agent.predict([text])[0] | {"steps": [first, second]}
+
+
+@pytest.mark.parametrize("text, pieces", [
+    ("?!", ["?!"]), ("“a b c d”", ["“a b c d”"]), ("a b c d, e", ["a b c d,", "e"]),
+    ("a b c d e f.", ["a b c d", "e f."]), ("a b c d e f g h i", ["a b c d", "e f"]),
+])  # fmt: skip
+def test_a_chunks_words_end_where_the_reading_does(text, pieces):
+    assert skim.words_by_chunk(make_agent(max_tokens=6), text) == pieces
+
+
+def test_a_missing_text_gets_a_null_label_and_what_is_not_a_list_of_texts_is_refused():
+    agent, table = make_agent(), pandas.DataFrame({"text": ["w1", None, "nan"]})
+    assert [line["label"] is None for line in agent.predict(table["text"])] == [False, True, False]
+    assert [line["label"] for line in agent.predict([None, float("nan"), pandas.NA])] == [None] * 3
+    for wrong in table, "w1", None, 7, {"text": "w1"}, [["w1"]], [b"w1"], b"w1":
+        with pytest.raises(SkimError, match="list of texts"):
+            agent.predict(wrong)
+
+
+def test_escape_codes_in_texts_and_labels_never_reach_the_terminal(capsys):
+    rows = [(f"\033[2J\x9b{text}\x07", f"\033]0;{label}") for text, label in small_rows()] + [("rare", "\033[31m")]
+    skim.run(Config(**SMALL), rows)
+    screen = "".join(capsys.readouterr())
+    assert not re.search("[\033\x9b\x07]", screen) and "\\x1b[2J" in screen and "\\x1b]0;a" in screen
+
+
+def test_the_references_example_runs_in_a_notebook(capsys):
+    reference = (HERE / "docs" / "reference.md").read_text(encoding="utf-8")
+    [code] = [block for block in re.findall(r"```python\n(.*?)```", reference, re.DOTALL) if "objective=" in block]
+    exec(code, names := {})  # no __file__, no arguments and no terminal
+    r1, own = names["results"].values()
+    assert own["custom"] == {"objective": "my_objective"} and own["history"][-1] != r1["history"][-1]
+    assert min(r1["agent"]["accuracy"], own["agent"]["accuracy"]) > 0.8
 
 
 # ---- Saved runs and the command line -----------------------------------------------------------------------------
@@ -744,9 +1402,90 @@ def test_settings_given_as_paths_or_other_numbers_can_be_saved_and_loaded():
 
 
 def test_a_run_saved_in_format_1_still_gives_its_answers():
-    expected = [json.loads(line) for line in (SAVED_RUN / "answers.jsonl").read_text().splitlines()]
+    expected = [json.loads(line) for line in (SAVED_RUN / "answers.jsonl").read_text("utf-8").splitlines()]
     found = skim.load(SAVED_RUN).predict(line["text"] for line in expected)
     assert found == [line | {"confidence": pytest.approx(line["confidence"], abs=1e-3)} for line in expected]
+
+
+def test_a_run_keeps_the_tokeniser_that_it_was_trained_with_when_it_is_saved_again():
+    skim.save(skim.load(SAVED_RUN), "old")
+    skim.save(make_agent(), "new")
+    counts = [len(skim.load(run).extractor.tokenize("don’t 👍 काम")[0]) for run in (SAVED_RUN, "old", "new")]
+    assert counts == [4, 4, 3]
+
+
+@pytest.mark.parametrize("extractor", ["distilbert", "roberta"])
+def test_a_fine_tuned_run_loads_without_the_folder_that_its_encoder_came_from(encoders, extractor):
+    agent, texts = (
+        make_agent(extractor=shutil.copytree(encoders[extractor], "model"), finetune=True),
+        ["W1 [PAD] <s> é"],
+    )
+    torch.nn.init.normal_(next(agent.extractor.encoder.parameters()))
+    agent.extractor.freeze()
+    skim.save(agent, "run")
+    shutil.rmtree("model")
+    skim.save(skim.load("run"), "again")
+    assert skim.load("again").explain(texts[0]) == agent.explain(texts[0])
+
+
+@pytest.mark.parametrize("finetune", [False, True])
+def test_a_run_of_format_1_finds_its_moved_encoder_where_it_is_told_to(encoders, finetune, capsys):
+    agent = make_agent(extractor=shutil.copytree(encoders["distilbert"], "model"), finetune=finetune)
+    agent.extractor.freeze()
+    skim.save(agent, ".")
+    saved = torch.load("model.pt") | {"format": 1}
+    torch.save({key: saved[key] for key in "format config labels weights vocabulary encoder".split()}, "model.pt")
+    shutil.move("model", "moved")
+    Path("new.txt").write_text("w1 w2 w3")
+    flags = "--load", ".", "--predict", "new.txt"
+    assert "--extractor gives its new place" in refusal(capsys, *flags)
+    command(*flags, "--extractor", "moved")
+    assert [json.loads(capsys.readouterr().out)] == agent.predict(["w1 w2 w3"])
+    assert re.search("has changed|doesn't fit", refusal(capsys, *flags, "--extractor", encoders["roberta"]))
+
+
+def test_every_path_expands_a_tilde(encoders, monkeypatch):
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(Path("me").resolve()))
+    monkeypatch.setenv("SKIM_CACHE_DIR", "~/cache")
+    shutil.copytree(encoders["distilbert"], "me/model")
+    write_rows("me/rows.csv", small_rows())
+    skim.run(Config(dataset="~/rows.csv", test_file="~/rows.csv", extractor="~/model", out="~/runs/x", **SMALL))
+    skim.save(skim.load("~/runs/x", extractor="~/model"), "~/runs/y")
+    assert os.listdir() == ["me"] and sorted(os.listdir("me/runs")) == ["x", "y"] and os.listdir("me/cache")
+
+
+@pytest.mark.parametrize("file, error, code, kept, message", [
+    ("model", OSError(errno.ENOSPC, "No space"), 2, [], r"can't write run.model.pt .*No space.*nothing is saved"),
+    ("result", OSError(errno.ENOSPC, "No space"), 2, ["model.pt"], r"can't write run.result.json .*model.pt is saved"),
+    ("model", KeyboardInterrupt(), 130, [], "^$"),
+])  # fmt: skip
+def test_a_failed_write_comes_after_the_report_and_leaves_no_part(
+    file, error, code, kept, message, monkeypatch, capsys
+):
+    write = Path.write_bytes
+
+    def failing(path, content):
+        write(path, content[:10] if path.name.startswith(file) else content)
+        if path.name.startswith(file):
+            raise error
+
+    monkeypatch.setattr(Path, "write_bytes", failing)
+    with pytest.raises(SystemExit) as stopped:
+        command(*QUICK, "--out", "run")
+    out, err = capsys.readouterr()
+    assert (stopped.value.code, os.listdir("run")) == (code, kept) and "accuracy" in out and "Saved in" not in out
+    assert re.search(message, err) and err.count("\n") <= 1
+
+
+def test_a_report_that_nobody_reads_does_not_cost_the_model(monkeypatch):
+    def closed(*_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(skim, "report", closed)
+    with pytest.raises(BrokenPipeError):
+        skim.run(Config(**SMALL, out="run"), small_rows())
+    assert sorted(os.listdir("run")) == ["model.pt", "result.json"]
 
 
 def test_prediction_encodes_only_the_chunks_that_the_agent_visits():
@@ -785,7 +1524,7 @@ def test_a_missing_damaged_or_newer_run_is_refused():
         Path("model.pt").write_bytes(damaged)
         with pytest.raises(SkimError, match="damaged"):
             skim.load(".")
-    torch.save({"format": 2}, "model.pt")
+    torch.save({"format": 3}, "model.pt")
     with pytest.raises(SkimError, match="newer"):
         skim.load(".")
 
@@ -807,7 +1546,8 @@ def test_a_run_is_refused_if_its_encoder_has_changed(encoders):
     ("--load x --predict y --epochs 2", "doesn't apply"), ("--predict y", "go together"),
     ("--dataset agnew", "agnews, imdb or toy"), ("--dataset imdb --data-dir nowhere", "--data-dir"),
     ("--extractor ./no/such/model", "can't load the model"), ("--out file/run", "choose another --out"),
-    ("--device cuda", "--device cpu"),
+    ("--device cuda", "--device cpu"), ("--explain", "doesn't apply"), ("--test-file y", "doesn't apply"),
+    ("--load x", "go together"), ("--load x --predict y --test-file y", "doesn't apply"),
 ])  # fmt: skip
 def test_bad_input_exits_2_with_the_cause_before_any_training(flags, message, capsys, monkeypatch):
     Path("file").touch()
@@ -824,14 +1564,100 @@ def test_an_unreachable_hub_names_the_remedies(capsys, monkeypatch):
     assert re.search("fancyzhx/ag_news.*--data-dir.*toy", refusal(capsys, "--dataset", "agnews"))
 
 
-def test_help_gives_every_flag_with_its_default(capsys):
+# For each flag of training: a value, and what the first update or the result then shows, where by default it doesn't.
+EFFECTS = {
+    "train_size": (40, lambda run: run["sizes"]["train"] == 40),
+    "test_size": (9, lambda run: run["sizes"]["test"] == 9),
+    "chunk_size": (24, lambda run: run["whole"]["chunks"] == 1),
+    "max_tokens": (5, lambda run: run["whole"]["chunks"] == 2),
+    "max_skip": (5, lambda run: run["agent network"].next_policy[-1].out_features == 6),
+    "moves": ("any", lambda run: run["episodes"].path[:, 0].any()),
+    "memory": ("none", lambda run: run["agent network"].memory.lstm is None),
+    "reward": ("r2", lambda run: set(run["rewards"].sum(1).tolist()) == {-1, 1}),
+    "alpha": (0.5, lambda run: run["rewards"][run["episodes"].mask & ~run["episodes"].last].min() == -0.5),
+    "gamma": (0.7, lambda run: run["gamma"] == 0.7),
+    "baseline": ("none", lambda run: isinstance(run["baseline"], int)),
+    "entropy": (3, lambda run: run["bonus"] == pytest.approx(3, abs=1e-3)),
+    "cold_start": (True, lambda run: not run["warm"]),
+    "reader_epochs": (3, lambda run: [row["stage"] for row in run["history"]].count("reader") == 3),
+    "epochs": (2, lambda run: [row["stage"] for row in run["history"]].count("agent") == 2),
+    "batch_size": (25, lambda run: run["widest"] == 25 * 4),
+    "out": ("here", lambda run: Path("here/model.pt").exists()),
+}
+TESTED_ELSEWHERE = "dataset data_dir extractor finetune seed device precision load predict explain test_file".split()
+
+
+def watched_run(monkeypatch, **settings):
+    """The result of the command line, with what went into the first update of REINFORCE."""
+    with monkeypatch.context() as patch:
+        runs, losses, verdicts = (spy(patch, name) for name in ("run", "reinforce_loss", "agent_objective"))
+        twins, readers = spy(patch, "twin"), spy(patch, "train_reader")
+        for_flags = dict(dataset=write_rows("rows.csv", small_rows()), **SMALL) | settings
+        command(*(f"--{k.replace('_', '-')}" + f"={v}" * (v is not True) for k, v in for_flags.items()))
+    (_, rewards, gamma, baseline), policy_loss = losses[0]
+    (agent, _, labels, _), (loss, _, episodes) = verdicts[0]
+    bonus = (policy_loss + episodes.cross_entropy(labels)[episodes.last].mean() - loss) / episodes.entropies.sum(
+        1
+    ).mean()
+    seen = dict(rewards=rewards, gamma=gamma, baseline=baseline, episodes=episodes, bonus=bonus.item())
+    seen |= dict(warm=twins[-1][0][0] is readers[0][0][0], widest=max(len(call[0][1]) for call in verdicts))
+    return runs[0][1] | seen | {"agent network": agent}
+
+
+def test_every_flag_is_connected(monkeypatch):
+    plain = watched_run(monkeypatch)
+    assert [name for name, (_, shows) in EFFECTS.items() if shows(plain)] == []
+    for name, (value, shows) in EFFECTS.items():
+        run = watched_run(monkeypatch, **{name: value})
+        assert shows(run) and run["config"][name] == value, name
+    write_rows("odd.csv", [(label, text) for text, label in small_rows()], ("é", "body"), "utf-16")
+    files = dict(text_column="body", label_column="é", encoding="utf-16")
+    assert watched_run(monkeypatch, dataset="odd.csv", **files)["history"] == plain["history"]
+    assert {*EFFECTS, *files, *TESTED_ELSEWHERE} == {setting.name for setting in fields(Config)}
+
+
+def test_the_flags_of_loading_reach_load(monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "no cuda" in refusal(capsys, "--load", SAVED_RUN, "--predict", "x", "--device", "cuda")
+    assert "bfloat16 needs" in refusal(capsys, "--load", SAVED_RUN, "--predict", "x", "--precision", "bfloat16")
+    assert "doesn't apply" in refusal(capsys, "--load", SAVED_RUN, "--predict", "x", "--extractor", "roberta")
+
+
+def test_help_and_the_reference_give_each_flag_the_default_that_it_has(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "500")
     with pytest.raises(SystemExit):
         command("--help")
-    screen = capsys.readouterr().out
-    assert screen.count("(default:") == len(fields(Config))
+    entries = re.findall(
+        r"  --([a-z-]+).*?\s\s+(\S.*) \(default: (.*)\)", re.sub(r"\n {8,}", "  ", capsys.readouterr().out)
+    )
+    assert [name.replace("-", "_") for name, _, _ in entries] == [setting.name for setting in fields(Config)]
     reference = (HERE / "docs" / "reference.md").read_text(encoding="utf-8")
-    for name in [*re.findall(r"  (--[a-z-]+)", screen), *skim.__all__]:
-        assert f"`{name}" in reference
+    for (name, meaning, default), setting in zip(entries, fields(Config)):
+        [row] = re.findall(rf"^\| [^|]*`--{name}`[^|]*\|([^|]*)\|", reference, re.MULTILINE)
+        assert len(meaning.split()) >= 3
+        if setting.default is not None:
+            assert default == str(setting.default)
+            assert row.strip(" `") == {"False": "off", "1.0": "1"}.get(default, default)
+    shown = {name.replace("-", "_"): default for name, _, default in entries}
+    for dataset, title in ("toy", "`toy`"), ("agnews", "`agnews`"), ("imdb", "`imdb`"), ("file", "a file"):
+        settings = asdict(Config(dataset=dataset, extractor="distilbert"))
+        cells = re.search(rf"^\| {title} \|(.*)\|", reference, re.MULTILINE)[1].split("|")
+        for name, cell in zip(["alpha", "entropy", "batch_size", "train_size", "test_size"], cells, strict=True):
+            assert f"{dataset} {settings[name]}" in shown[name].split(", ")
+            assert cell.split(";")[0].strip() == str(settings[name])
+
+
+def test_every_public_name_is_in_the_reference_and_has_a_docstring():
+    reference = (HERE / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert [name for name in skim.__all__ if not re.search(rf"`{name}[`(]", reference)] == []
+    nodes = ast.parse((HERE / "skim.py").read_text(encoding="utf-8")).body
+    assert [n.name for n in nodes if getattr(n, "name", "") in skim.__all__ and not ast.get_docstring(n)] == []
+
+
+def test_settings_keep_their_places_as_arguments():
+    config = Config("imdb", "data", 5, 6, 7, 8, 9, "any", "cnn", "none", False, "r2", 0.1, 0.2, "none", 0.3, True, 1, 2)
+    assert (config.test_size, config.chunk_size, config.moves, config.gamma, config.epochs) == (6, 7, "any", 0.2, 2)
+    assert [setting.name for setting in fields(Config)][20:24] == ["seed", "device", "precision", "out"]
 
 
 @pytest.mark.parametrize("ending, code", [("a closed pipe", 0), ("Ctrl-C", 130)])
@@ -856,6 +1682,6 @@ def test_the_tutorials_code_runs_and_prints_the_numbers_that_it_shows(monkeypatc
     monkeypatch.chdir(HERE)
     code = "".join(re.findall(r"```python\n(.*?)```", Path("docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL))
     exec(code, {})
-    shown = "".join(re.findall(r"^#.*", code, re.MULTILINE))
-    printed, shown = ([*map(float, re.findall(r"-?\d+\.\d*", text))] for text in (capsys.readouterr().out, shown))
+    shown = " ".join(re.findall(r"^#.*", code, re.MULTILINE))
+    printed, shown = ([*map(float, re.findall(r"-?\d+\.?\d*", text))] for text in (capsys.readouterr().out, shown))
     assert len(shown) > 30 and printed == pytest.approx(shown, abs=0.002)

@@ -8,7 +8,6 @@ It needs the saved agents of `./run_all.sh full`, and times two things:
 """
 
 import argparse
-import copy
 import json
 import resource
 import sys
@@ -105,7 +104,7 @@ def prediction(folder: Path, count: int) -> dict[str, Any]:
 def against_every_chunk(folder: Path, count: int) -> dict[str, float]:
     """The agent's time as a share of the time to read every chunk, for training and for predicting."""
     agent = skim.load(folder)
-    rows, learner = test_rows(agent, count), copy.deepcopy(agent)
+    rows, learner = test_rows(agent, count), skim.twin(agent)
     examples = skim.to_examples(agent, rows)
     optimizer = torch.optim.Adam(learner.parameters(), lr=0, fused=True)  # so that every round is the same agent
 
@@ -144,7 +143,7 @@ def main() -> None:
         result[name] = against_every_chunk(args.runs / f"{name}-s0", count)
     print(json.dumps(result, indent=1))
     if args.out:
-        args.out.write_text(json.dumps(result) + "\n")
+        args.out.write_text(json.dumps(result) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -75,20 +75,21 @@ def test_the_committed_results_have_the_plans_settings_and_no_local_paths():
         assert config == config | plan.full()[name] | {"out": None, "data_dir": None}
 
 
-def test_run_all_starts_an_interrupted_install_again_from_any_folder(tmp_path):
+@pytest.mark.parametrize("scripts", ["bin", "Scripts"])  # the second is where Windows keeps a venv's programs
+def test_run_all_starts_an_interrupted_install_again_from_any_folder(tmp_path, scripts):
     project, python = tmp_path / "a project", tmp_path / "python"
     project.mkdir()
     for name in ("run_all.sh", "requirements.txt"):
         (project / name).write_bytes((grid.ROOT / name).read_bytes())
     python.write_text(  # stands in for Python: it makes a venv, and fails to install if told to
-        '#!/bin/sh\ncase "$2" in\n venv) mkdir -p "$3/bin"; cp "$0" "$3/bin/python";;\n'
+        '#!/bin/sh\ncase "$2" in\n venv) mkdir -p "$3/$BIN"; cp "$0" "$3/$BIN/python";;\n'
         ' pip) echo install; exit "$FAIL";;\n --seed) echo "ran $2 $3";;\nesac\n'
     )
     python.chmod(0o755)
 
     def run_all(fail):
         command = ["bash", project / "run_all.sh", "--seed", "1"]
-        environment = os.environ | {"PYTHON": str(python), "FAIL": str(fail)}
+        environment = os.environ | {"PYTHON": str(python), "FAIL": str(fail), "BIN": scripts}
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return done.returncode, "install\n" in done.stderr, done.stdout
 

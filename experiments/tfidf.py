@@ -29,4 +29,6 @@ def accuracy(dataset: str, train_size: int | str) -> float:
 
 if __name__ == "__main__":
     sizes = sorted({(s["dataset"], s["train_size"]) for s in plan.full().values() if "train_size" in s}, key=str)
-    Path(sys.argv[1]).write_text(json.dumps({f"{name}-{size}": accuracy(name, size) for name, size in sizes}) + "\n")
+    Path(sys.argv[1]).write_text(
+        json.dumps({f"{name}-{size}": accuracy(name, size) for name, size in sizes}) + "\n", "utf-8"
+    )

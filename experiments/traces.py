@@ -32,4 +32,4 @@ def traced(agent: skim.Agent, review: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     agent = skim.load(sys.argv[1])
-    Path(sys.argv[2]).write_text(json.dumps([traced(agent, review) for review in REVIEWS]) + "\n")
+    Path(sys.argv[2]).write_text(json.dumps([traced(agent, review) for review in REVIEWS]) + "\n", "utf-8")

@@ -1,0 +1,191 @@
+"""The whole of skim's method and nothing else: one text and one episode at a time, on torch alone.
+
+An agent reads a chunk of a text, then answers or jumps ahead. Nobody shows it the right jumps. It tries, is told
+how well each try went, and makes the better tries more likely: that is reinforcement learning.
+Run it with `python docs/first.py [seed]`, or open it as a notebook: each `# %%` starts a cell.
+"""
+
+# %% The toy. Chunk 0 says which room has the animal, so the best reader needs two chunks. In order it takes three.
+import random
+import sys
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Categorical
+
+ROOMS = ["kitchen", "cellar", "attic"]
+ANIMALS = ["cat", "dog", "fox", "owl"]
+WORDS = [*ROOMS, *ANIMALS, *"search the room has a no animal lamp is old".split()]
+MAX_SKIP = 3  # the longest move forward, in chunks
+ALPHA = 0.2  # the price of reading a chunk
+TRIES = 4  # episodes played on each text
+
+Text = list[str]  # its chunks
+
+
+def story() -> tuple[Text, int]:
+    """A new text of six chunks, and its label: the number of its animal."""
+    room = random.choice(ROOMS)
+    animal = random.choice(ANIMALS)
+    chunks = [f"search the {room}"]
+    for here in ROOMS:
+        chunks.append(f"the {here} has a {animal}" if here == room else f"the {here} has no animal")
+    chunks += ["the lamp is old", "the room is old"]
+    return chunks, ANIMALS.index(animal)
+
+
+# %% The agent. A policy is just a classifier over actions: what is new is that no label says which action is right.
+def mlp(outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, outputs))
+
+
+class Agent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.extractor = nn.EmbeddingBag(len(WORDS), 32)  # a chunk's vector is the mean of its words' vectors
+        self.memory = nn.LSTMCell(32, 64)
+        self.stop_policy = mlp(2)  # continue, stop
+        self.next_policy = mlp(MAX_SKIP + 1)  # move by 0 (a reread), 1, 2 or 3 chunks
+        self.classifier_policy = mlp(len(ANIMALS))
+
+    def read(self, chunk: str, past: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """Gives the state, which sums up all that has been read, and the memory's new past."""
+        ids = torch.tensor([[WORDS.index(word) for word in chunk.split()]])
+        state, cell = self.memory(self.extractor(ids)[0], past)
+        return state, (state, cell)
+
+    def error(self, state: Tensor, label: int) -> Tensor:
+        """The cross-entropy, −log p(label): near 0 for a sure and right answer, and 1.39 for a blind guess."""
+        return -self.classifier_policy(state).log_softmax(0)[label]
+
+
+# %% An episode is one way through one text. Look at what is kept of each choice: the log of its probability.
+@dataclass
+class Step:
+    position: int  # the chunk that was read
+    state: Tensor
+    log_probs: list[Tensor] = field(default_factory=list)  # of each choice made here: whether to stop, then where to
+    entropies: list[Tensor] = field(default_factory=list)  # how undecided the policy was, at each of them
+
+
+def choose(logits: Tensor, step: Step, explore: bool) -> int:
+    """Draws a choice at random, by its probability, or else takes the likeliest. Notes it in `step`."""
+    policy = Categorical(logits=logits, validate_args=False)
+    choice = policy.sample() if explore else logits.argmax()
+    step.log_probs.append(policy.log_prob(choice))  # the choice has no gradient, but its probability does
+    step.entropies.append(policy.entropy())
+    return int(choice)
+
+
+def rollout(agent: Agent, text: Text, explore: bool) -> list[Step]:
+    """Plays one episode. A step reads a chunk, then stops or moves. The label is not here to be seen."""
+    position = 0
+    past = None
+    steps: list[Step] = []
+    while True:
+        state, past = agent.read(text[position], past)
+        step = Step(position, state)
+        steps.append(step)
+        just_reread = len(steps) > 1 and steps[-2].position == position
+        shortest = 1 if just_reread else 0  # one reread at most, so that every episode ends
+        longest = min(MAX_SKIP, len(text) - 1 - position)
+        moves = list(range(shortest, longest + 1))
+        if not moves or choose(agent.stop_policy(state), step, explore) == 1:
+            return steps
+        position += moves[choose(agent.next_policy(state)[moves], step, explore)]
+
+
+# %% Rewards say how well it went. Look at `weight`: that one number is all that tells the policies what to do.
+def reward_r1(steps: list[Step], error: float) -> list[float]:
+    """Each step pays for its chunk, and the last one also for the error of the answer."""
+    rewards = [-ALPHA] * len(steps)
+    rewards[-1] -= error
+    return rewards
+
+
+def objective(agent: Agent, episodes: list[list[Step]], label: int, curiosity: float) -> Tensor:
+    """REINFORCE: the loss of several episodes on one text."""
+    errors = [agent.error(steps[-1].state, label) for steps in episodes]
+    # An episode's return is the sum of its rewards. item() cuts the gradient: a reward is only a number.
+    returns = [sum(reward_r1(steps, error.item())) for steps, error in zip(episodes, errors)]
+    loss = torch.tensor(0.0)
+    for steps, error, own_return in zip(episodes, errors, returns):
+        # The baseline is what the other tries earned. Every return is negative, so only the difference is news.
+        baseline = (sum(returns) - own_return) / (len(returns) - 1)
+        weight = own_return - baseline
+        for step in steps:
+            loss -= weight * sum(step.log_probs)  # descent makes its choices likelier if weight > 0, else less likely
+            loss -= curiosity * sum(step.entropies)  # a bonus for staying undecided, and so for trying every jump
+        loss += error  # the classifier learns as any classifier does
+    return loss / len(episodes)
+
+
+# %% Training, in two stages. Skip the first, and see reading on gain nothing: the agent learns to stop at once.
+def update(optimizer: torch.optim.Optimizer, losses: list[Tensor]) -> None:
+    optimizer.zero_grad()
+    torch.stack(losses).mean().backward()
+    optimizer.step()
+
+
+def train_reader(agent: Agent, updates: int = 300) -> None:
+    """Stage 1, the warm start: learn to name the animal after any chunk, while skipping chunks at random."""
+    optimizer = torch.optim.Adam(agent.parameters(), lr=3e-3)
+    for _ in range(updates):
+        errors = []
+        for text, label in [story() for _ in range(4)]:
+            past = None
+            for position, chunk in enumerate(text):
+                if position == 0 or random.random() < 0.6:
+                    state, past = agent.read(chunk, past)
+                    errors.append(agent.error(state, label))
+        update(optimizer, errors)
+
+
+def train_agent(agent: Agent, updates: int = 600) -> None:
+    """Stage 2: learn where to read, from rewards alone."""
+    optimizer = torch.optim.Adam(agent.parameters(), lr=2e-3)
+    for done in range(updates):
+        curiosity = 0.3 * (1 - done / updates)  # it fades, so that the agent ends up sure
+        losses = []
+        for text, label in [story() for _ in range(4)]:
+            episodes = [rollout(agent, text, explore=True) for _ in range(TRIES)]
+            losses.append(objective(agent, episodes, label, curiosity))
+        update(optimizer, losses)
+
+
+# %% Run it. Before stage 2 the paths wander. After it each is the clue and then its room: a jump that nobody taught.
+def answer(agent: Agent, steps: list[Step]) -> int:
+    return int(agent.classifier_policy(steps[-1].state).argmax())
+
+
+def show(agent: Agent, title: str) -> None:
+    print(title)
+    for text, label in [story() for _ in range(6)]:
+        steps = rollout(agent, text, explore=True)
+        path = [step.position for step in steps]
+        print(f"  {text[0]:20} read {path!s:20} said {ANIMALS[answer(agent, steps)]}, and it was {ANIMALS[label]}")
+
+
+def measure(agent: Agent, texts: int = 1000) -> str:
+    """Accuracy and chunks read, by the likeliest actions, on new draws of the toy's twelve stories."""
+    right = 0
+    chunks = 0
+    for text, label in [story() for _ in range(texts)]:
+        steps = rollout(agent, text, explore=False)
+        right += answer(agent, steps) == label
+        chunks += len(steps)
+    return f"{right / texts:.1%} at {chunks / texts:.2f} chunks"
+
+
+if __name__ == "__main__":  # which is true in a notebook too
+    seed = int(sys.argv[-1]) if sys.argv[-1].isdecimal() else 0
+    random.seed(seed)
+    torch.manual_seed(seed)
+    torch.set_num_threads(1)  # these tensors are too small to share out
+    agent = Agent()
+    train_reader(agent)
+    show(agent, "Before REINFORCE")
+    train_agent(agent)
+    show(agent, "After REINFORCE")
+    print(measure(agent))

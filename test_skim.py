@@ -928,8 +928,20 @@ def read_alone(agent, example, path):
 
 
 @torch.no_grad()
-def check_figures(result, agent, reader, test, paths, shuffles):
+def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text(monkeypatch):
+    agent, reader = make_agent(moves="any"), make_agent(moves="any", seed=1)
+    for network in agent, reader:  # so that the answer depends much on the path
+        torch.nn.init.normal_(network.extractor.embedding.weight, std=3)
+        for layer in network.classifier_policy[::2]:
+            torch.nn.init.zeros_(layer.bias)
+    agent.stop_policy.register_forward_hook(lambda module, inputs, logits: torch.randn_like(logits))
+    test = skim.to_examples(reader, small_rows(120))
     wholes = [list(range(math.ceil(len(example.tokens) / 4))) for example in test]
+    for i in range(100):  # most labels are what the reader says after its second chunk
+        test[i] = test[i]._replace(label=read_alone(reader, test[i], [0, 1])[-1][0])
+    evaluated = spy(monkeypatch, "evaluate")
+    result = skim.compare(agent, reader, test)
+    paths, shuffles = [outcome.path for outcome in evaluated[0][1]], evaluated[-1][0][2]
     labels, chunks = [example.label for example in test], fmean(map(len, paths))
 
     def accuracy(paths):
@@ -957,7 +969,7 @@ def check_figures(result, agent, reader, test, paths, shuffles):
         expected["standard_error"] = (right * (1 - right) / len(test)) ** 0.5
         expected["flops"] = expected["chunks"] * step + words * 2 * 5 * 100 * 128
         assert {key: result[name][key] for key in result[name].keys() - {"behaviour"}} == pytest.approx(expected)
-        assert 0.4 < right < 1
+        assert 0.1 < right < 0.9
     rules = result["baselines"]
     assert len(set(rules.values())) == len(rules) == 5  # so that one rule can't pass for another
     assert rules["first"] == pytest.approx(schedule(lambda whole, k: whole[:k]))
@@ -972,9 +984,8 @@ def check_figures(result, agent, reader, test, paths, shuffles):
     assert commonest["share"] == paths.count(commonest["path"]) / len(test) == max(map(paths.count, paths)) / len(test)
 
 
-def test_every_figure_of_the_result_is_the_one_worked_out_text_by_text(monkeypatch, capsys):
-    rows, now = small_rows(700), [0.0]
-    evaluated, compared = spy(monkeypatch, "evaluate"), spy(monkeypatch, "compare")
+def test_the_result_and_the_report_hold_the_runs_own_figures_sizes_and_times(monkeypatch, capsys):
+    rows, now, compared = small_rows(700), [0.0], spy(monkeypatch, "compare")
 
     def taking(seconds, function, *arguments):
         now[0] += seconds
@@ -983,22 +994,22 @@ def test_every_figure_of_the_result_is_the_one_worked_out_text_by_text(monkeypat
     monkeypatch.setattr(skim.time, "perf_counter", lambda: now[0])
     for name, seconds in dict(load_data=1, train_reader=20, train_agent=300, compare=4000).items():
         monkeypatch.setattr(skim, name, functools.partial(taking, seconds, getattr(skim, name)))
-    settings = SMALL | dict(
-        moves="any", reader_epochs=6, epochs=6, alpha=0.07, batch_size=16, train_size=400, test_size=90, out="run"
-    )
+    settings = SMALL | dict(moves="any", reader_epochs=4, train_size=400, test_size=90, out="run")
     result = skim.run(Config(**settings), rows)
     assert result == result_in("run") and result["seconds"] == dict(prepare=1, train=320, test=4000)
 
-    [((agent, reader, test), _)] = compared
-    shuffles = [arguments[2] for arguments, _ in evaluated if arguments[0] is reader][-1]
-    check_figures(result, agent, reader, test, [outcome.path for outcome in evaluated[0][1]], shuffles)
+    [((agent, reader, test), figures)] = compared
+    assert result == result | figures
+    saved = skim.load("run").stop_policy[0].bias
+    assert saved.equal(agent.stop_policy[0].bias) and not saved.equal(reader.stop_policy[0].bias)
+    assert [example.text for example in test] == [text for text, _ in skim.load_data(agent.config, rows)[0]["test"]]
     counts = [[label for _, label in rows].count(label) for label in "abc"]
     tested, validated = sum(n // 7 for n in counts), sum((n + 1) // 7 for n in counts)
     assert result["available"] == dict(train=700 - tested - validated, validation=validated, test=tested)
     assert result["sizes"] == dict(train=400, validation=validated, test=90)
     used = [label for split in skim.load_data(agent.config, rows)[0].values() for _, label in split]
     assert result["labels"] == ["a", "b", "c"] and result["label_counts"] == {k: used.count(k) for k in "abc"}
-    assert [(row["stage"], row["epoch"]) for row in result["history"]][-2:] == [("agent", 5), ("agent", 6)]
+    assert [(row["stage"], row["epoch"]) for row in result["history"]][-2:] == [("reader", 4), ("agent", 1)]
 
     screen = capsys.readouterr().out
     shown = {"Agent": result["agent"]["accuracy"], "Whole text": result["whole"]["accuracy"], **result["baselines"]}

@@ -2,8 +2,8 @@
 
 A text is cut into chunks of 20 tokens. An agent reads one, then answers, rereads or jumps ahead. Nobody can label
 the right jumps, and a jump has no gradient. So the agent tries several ways through each text, each way earns a
-reward (right answers gain, reading costs), and REINFORCE makes the ways that earned more a little more likely.
-One such try is an episode, and a policy is a network that gives each possible action a probability.
+reward (wrong answers and reading both cost), and REINFORCE makes the ways that earned more a little more likely.
+One such try is an episode, and a policy is a network that gives each possible action a probability, written π.
 The method is from Baloğlu's thesis (2023), after Yu et al. (2018). Numbers such as (4.4) are the thesis's sections.
 
     chunks      [ 0 ]     1      2     [ 3 ]     4      5       one episode, of two steps
@@ -12,7 +12,7 @@ The method is from Baloğlu's thesis (2023), after Yu et al. (2018). Numbers suc
          continue, next: +3       stop, classifier: "fox"
 
     python skim.py                                                        a toy, with no download
-    python skim.py --dataset agnews --extractor distilbert --reward r1    the thesis's best cell
+    python skim.py --dataset agnews --extractor distilbert --reward r1    the thesis's best result
     python skim.py --load runs/agnews-1 --predict new.csv                 answers for new texts
 
 Read docs/first.py first: it is this method for one episode at a time. Here episodes run side by side, in batches.
@@ -20,16 +20,16 @@ Parts 1 to 5 are the whole idea. Part 6 trains it, 7 and 8 extract and evaluate,
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
 D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
-Departures from the thesis, to come back to (`--cold-start --baseline none --entropy 0` undoes the first three):
+Departures from the thesis, to read after part 6 (`--cold-start --baseline none --entropy 0` undoes the first three):
 1. A warm start: the agent first learns to classify, and only then where to read.
 2. A baseline: each episode is judged against the others on its text, which makes the gradient less noisy.
 3. An entropy bonus keeps the agent trying things early in training.
 4. Episodes run in batches, with Adam, dropout and clipped gradients. The best epoch is kept.
-5. The classifier also learns by cross-entropy at the stop, under both rewards.
+5. The classifier also learns by cross-entropy at the stop. With an encoder under R1 it is frozen instead.
 6. The policies also see their place and the classifier's doubt, and start out inclined to read on.
 7. Padding is never read, and a chunk is reread once at most, so every episode ends.
 8. R1 counts FLOPs in full chunks. An encoder's vector is a standardised mean over the chunk's tokens.
-9. Evaluation takes the most likely action. `--moves any` and `--finetune` are additions.
+9. Evaluation takes the likelier side of each choice. `--moves any` and `--finetune` are additions.
 """
 
 import argparse
@@ -107,7 +107,7 @@ class Settings:
 
 # ---- 2. The environment (4.1) ------------------------------------------------------------------------------------
 
-STOP = -1  # An action is the number of the chunk to read next, or this.
+STOP = -1  # An action is the number of the chunk to read next (not the distance to it), or this.
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Observation:
     lengths: Tensor  # (b,) how many of those tokens are real
     progress: Tensor  # (b, 3) chunks behind, chunks ahead and chunks read, on a log scale
     legal: Tensor  # (b, C + 1) the actions allowed: a column for each chunk, and a last one for stopping
-    places: Tensor  # (b, C, P) where each chunk lies, in P features
+    places: Tensor  # (b, C, P) where each chunk lies. Moving forward, that is its distance from here, one-hot.
 
 
 class Environment:
@@ -129,16 +129,19 @@ class Environment:
 
     def __init__(self, config: Settings) -> None:
         self.config = config
-        self.place_width = config.max_skip + 1 if config.moves == "forward" else 6
+        self.place_width = config.max_skip + 1 if config.moves == "forward" else 6  # see the two kinds of moves below
 
     def reset(self, texts: list[Tensor]) -> Observation:
         """Starts an episode on each text. Nothing has been read yet."""
         self.tokens, self.lengths = split_into_chunks(texts, self.config)
-        self.count = (self.lengths > 0).sum(1).clamp(min=1)  # (B,) an empty text has one empty chunk
+        real = self.lengths > 0
+        self.count = real.sum(1).clamp(min=1)  # (B,) an empty text has one empty chunk
         self.visits = torch.zeros_like(self.lengths)  # (B, C) how often each chunk was read
-        self.chunks = torch.arange(self.lengths.shape[1], device=self.config.device)  # (C,) 0, 1, 2, ...
-        rows = torch.arange(len(texts), device=self.config.device)
-        return self._observe(0, rows, position=torch.full_like(rows, -1))
+        device = self.config.device
+        self.chunks = torch.arange(real.shape[1], device=device)  # (C,) 0, 1, 2, ...
+        rows = torch.arange(len(texts), device=device)
+        nowhere = torch.full_like(rows, -1)
+        return self._observe(0, rows, nowhere)
 
     def step(self, actions: Tensor) -> Observation:
         """Takes one action for each unfinished episode. Those that stop leave the batch."""
@@ -175,7 +178,8 @@ class Environment:
         max_skip = self.config.max_skip
         distance = self.chunks - position[:, None]  # (b, C)
         near = (distance >= 0) & (distance <= max_skip)
-        reachable = near & (self.visits[rows] < 2)  # one reread at most
+        fresh = self.visits[rows] < 2  # one reread at most
+        reachable = near & fresh
         reachable[position < 0] = self.chunks == 0  # a text is opened at its start
         one_hot_distance = [distance == move for move in range(max_skip + 1)]
         return reachable, one_hot_distance
@@ -189,7 +193,9 @@ class Environment:
         near_start = 1 / (1 + chunk)
         near_end = 1 / (count - chunk).clamp(min=1)
         fullness = self.lengths[rows] / self.config.chunk_size
-        return unread, [distance == -1, distance == 1, near_start, near_end, chunk / count, fullness]
+        just_before = distance == -1
+        just_after = distance == 1
+        return unread, [just_before, just_after, near_start, near_end, chunk / count, fullness]
 
 
 def split_into_chunks(texts: list[Tensor], config: Settings) -> tuple[Tensor, Tensor]:
@@ -198,7 +204,8 @@ def split_into_chunks(texts: list[Tensor], config: Settings) -> tuple[Tensor, Te
     tokens = pad_sequence(texts, batch_first=True)
     longest = tokens.shape[1]
     count = max(1, math.ceil(longest / size))
-    tokens = F.pad(tokens, (0, count * size - longest))
+    padding = count * size - longest
+    tokens = F.pad(tokens, (0, padding))
     tokens = tokens.view(len(texts), count, size)
     ends = torch.tensor([len(text) for text in texts])  # (B,)
     starts = size * torch.arange(count)  # (C,)
@@ -236,7 +243,7 @@ class Agent(nn.Module):
         place_width = Environment(config).place_width
         self.stop_policy = mlp(self.state_width, 2)  # continue, stop
         self.next_policy = mlp(self.state_width, place_width)
-        self.classifier_policy = mlp(memory.width, len(labels))
+        self.classifier_policy = mlp(memory.width, len(labels))  # the thesis's name for the classifier
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
         # Lean towards continuing, and by one chunk, so that early episodes see what reading on is worth.
         self.stop_policy[-1].bias.data[0] = 1.0
@@ -249,7 +256,8 @@ class Agent(nn.Module):
         summary, present = self.memory(vectors, past)  # (b, H)
         logits = self.classifier_policy(summary)
         # Detached, or the policy gradient would bend the classifier into a signal to stop.
-        confidence = logits.detach().softmax(1).amax(1, keepdim=True)
+        beliefs = logits.detach().softmax(1)
+        confidence = beliefs.amax(1, keepdim=True)
         doubt = (1.01 - confidence).log()  # on a log scale, where 90% and 99% are far apart
         state = torch.cat([summary, seen.progress, doubt], 1)
         return state, logits, present
@@ -259,13 +267,15 @@ class Agent(nn.Module):
         can_read, can_stop = split_actions(seen.legal)
         # Whether to go on.
         allowed = torch.stack([can_read.any(1), can_stop], 1)
-        whether = self.stop_policy(state).masked_fill(~allowed, NEVER)
+        whether = self.stop_policy(state)  # (b, 2)
+        whether = whether.masked_fill(~allowed, NEVER)
         go, stop = whether.log_softmax(1).split(1, 1)  # (b, 1) each
         # Where to. The next policy says what kind of place it wants, and each chunk is scored against that.
         # Moving forward, a place is a one-hot distance, so this is just one logit for each distance.
         wanted = self.next_policy(state)  # (b, P)
         scores = (seen.places * wanted[:, None]).sum(2)  # (b, C)
-        where = scores.masked_fill(~can_read, NEVER).log_softmax(1)
+        scores = scores.masked_fill(~can_read, NEVER)
+        where = scores.log_softmax(1)
         # π(chunk) = π_stop(continue) · π_next(chunk), and π(STOP) = π_stop(stop)
         return torch.cat([go + where, stop], 1)
 
@@ -339,7 +349,8 @@ def draw(logits: Tensor) -> Tensor:
 def most_likely(policy: Tensor, seen: Observation) -> Tensor:
     """Stops if that is likelier than going on, and else goes to the likeliest chunk."""
     chunks, stop = split_actions(policy)
-    return torch.where(stop.exp() > 0.5, STOP, chunks.argmax(1))
+    stopping = stop.exp() > 0.5
+    return torch.where(stopping, STOP, chunks.argmax(1))
 
 
 def rollout(agent: Agent, texts: list[Tensor], choose: Chooser = sample) -> "Episodes":
@@ -466,7 +477,8 @@ def reward_r1(episodes: Episodes, labels: Tensor, alpha: float) -> Tensor:
 
 def reward_r2(episodes: Episodes, labels: Tensor) -> Tensor:
     """(B, T) R_t = +1 for a right answer, −1 for a wrong one, and 0 before the answer."""
-    mark = torch.where(episodes.answers == labels, 1.0, -1.0)
+    right = episodes.answers == labels
+    mark = torch.where(right, 1.0, -1.0)
     return mark[:, None] * episodes.last
 
 
@@ -474,13 +486,14 @@ def discounted_returns(rewards: Tensor, gamma: float) -> Tensor:
     """(B, T) The return G_t is all the reward from step t on: what the action at t may have caused."""
     returns = rewards.clone()
     for t in reversed(range(rewards.shape[1] - 1)):
-        # G_t = R_t + γ·G_(t+1)
+        # G_t = R_t + γ·G_(t+1). The discount γ is 1 by default. Below that, later rewards count for less.
         returns[:, t] += gamma * returns[:, t + 1]
     return returns
 
 
 def discounts(rewards: Tensor, gamma: float) -> Tensor:  # (T,) 1, γ, γ², ...
-    return gamma ** torch.arange(rewards.shape[1], device=rewards.device)
+    t = torch.arange(rewards.shape[1], device=rewards.device)
+    return gamma**t
 
 
 def reinforce_loss(log_probs: Tensor, rewards: Tensor, gamma: float, baseline: Tensor | int = 0) -> Tensor:
@@ -490,31 +503,33 @@ def reinforce_loss(log_probs: Tensor, rewards: Tensor, gamma: float, baseline: T
     sample. log p(episode) is the sum of its actions' log π, and an action can't change the rewards
     before it. So each action is made more likely in proportion to the return that followed it.
     """
-    # ∇J = E[ Σ_t (γ^t·G_t − b_t) · ∇log π(a_t | s_t) ]. Take γ = 1 and b_t = 0 on a first reading.
+    # ∇J = E[ Σ_t (γ^t·G_t − baseline_t) · ∇log π(a_t | s_t) ]. On a first reading take γ = 1 and no baseline.
+    # With the baseline below, `weights` comes to first.py's `weight`, at every step of an episode.
     returns = discounted_returns(rewards, gamma)
     weights = discounts(rewards, gamma) * returns - baseline  # (B, T)
     return -(weights * log_probs).sum(1).mean()
 
 
 def leave_one_out(rewards: Tensor, gamma: float, group: int = EPISODES) -> Tensor:
-    """A baseline b_t (B, T): what was left to earn, going by the other episodes on the same text.
+    """A baseline (B, T): what was left to earn, going by the other episodes on the same text.
 
     A hard text gives a low return whatever the agent does, so only "better than the other tries"
     is news. A baseline adds no bias so long as it doesn't depend on the action that it judges.
     """
     earned = discounts(rewards, gamma) * rewards  # (B, T)
     totals = earned.sum(1).view(-1, group)  # G_0, in a row for each text: its episodes are neighbours in the batch
-    others = (totals.sum(1, keepdim=True) - totals) / (group - 1)
+    everyone = totals.sum(1, keepdim=True)
+    others = (everyone - totals) / (group - 1)
     earned_before = earned.cumsum(1) - earned
-    # With this b_t, every action of an episode has one weight: γ^t·G_t − b_t = G_0 − the others' mean G_0.
+    # So every action of an episode has one weight: γ^t·G_t − baseline_t = G_0 − the others' mean G_0.
     return others.view(-1, 1) - earned_before
 
 
 def agent_objective(
     agent: Agent,
-    texts: list[Tensor],
+    texts: list[Tensor],  # in training, each one EPISODES times in a row
     labels: Tensor,
-    done: float,  # the share of training so far
+    done: float,  # the share of training so far, from 0 to 1
     reward: Callable[[Episodes, Tensor], Tensor] | None = None,  # one of your own, in place of R1 or R2
 ) -> Verdict:
     """The whole algorithm on one batch: play, reward, weigh."""
@@ -529,7 +544,7 @@ def agent_objective(
     baseline = baseline_for(agent, texts, rewards)
     policy_loss = reinforce_loss(episodes.log_probs, rewards, config.gamma, baseline)
 
-    # This trains the classifier. It is the part of ∇J that reward_r1 detached, and under R2 an extra.
+    # The reward had no gradient, so the classifier gets its own here. Under R1 that is the rest of ∇J.
     errors = discounts(rewards, config.gamma) * episodes.cross_entropy(labels)
     classifier_loss = errors[episodes.last].mean()
 
@@ -712,13 +727,6 @@ def train_policies_alone(agent: Agent, data: Data, objective: Objective, next_ra
     history = fit(agent, data, without_dropout, rates, epochs, "agent", EPISODES)
     reader.requires_grad_(True)
     return history
-
-
-def heed_doubt(agent: Agent) -> None:
-    """Starts the stop policy from the state's last four numbers, which else drown among the summary's 128."""
-    weights = agent.stop_policy[0].weight.data
-    weights[:, :-4] = 0
-    weights[:, -4:].uniform_(-1.3, 1.3)
 
 
 def has_frozen_encoder(agent: Agent) -> bool:
@@ -1183,7 +1191,7 @@ ENCODER_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
 COLUMNS = {"text": "text review message sentence content", "label": "label sentiment class category"}
 OTHER_FORMATS = {  # how a file starts that skim doesn't read, and what to do about it
     r"PK\x03\x04|.{1,2}\x11.{1,3}\x1a": "a spreadsheet, such as .xlsx, or a zip file: save it as CSV UTF-8",
-    r'\s*\[\s*[{"]': "a JSON array: write one JSON object to a line, as `jq -c '.[]'` does for an array of them",
+    r'\s*\[\s*(\{|"([^"\\]|\\.)*("\s*[,\]]|\\?$))': "a JSON array: write one JSON object to a line",
     r"__label__": "in fastText's format: put a tab after each label, and a first line of label, a tab and text",
 }
 RULES = {  # the baselines, as the report describes them
@@ -1409,12 +1417,14 @@ def load_data(config: Config, rows: Iterable[Any] | None = None) -> tuple[dict[s
     labels = sorted({label for split in splits.values() for _, label in split})
     if config.test_file:
         splits["train"] += splits["test"]
-        splits["test"] = read_test_file(config, labels, training_digests(splits))
-    warn_of_labels(labels, splits["test"])
     available = {split: len(splits[split]) for split in splits}
-    for split, size in (("train", config.train_size), ("test", config.test_size)):
-        splits[split] = splits[split][: None if size == "all" else int(size)]
+    splits["train"] = splits["train"][: None if config.train_size == "all" else int(config.train_size)]
     splits["validation"] = splits["validation"][: max(200, len(splits["train"]) // 5)]
+    if config.test_file:
+        splits["test"] = read_test_file(config, labels, training_digests(splits))
+        available["test"] = len(splits["test"])
+    warn_of_labels(labels, splits["test"])
+    splits["test"] = splits["test"][: None if config.test_size == "all" else int(config.test_size)]
     return splits, labels, available
 
 
@@ -1476,9 +1486,9 @@ def split_rows(cells: list[list[str]]) -> dict[str, Rows]:
 
 def labelled(cells: list[list[str]]) -> Rows:
     """The rows that have a text and a label."""
-    rows = [(text, tidy(label)) for text, label in cells if text and label]
+    rows = [(text, tidy(label)) for text, label in cells if text and tidy(label)]
     for _, label in rows:
-        is_list = re.fullmatch(r"""\[(["'].*["']|\d+(, ?\d+)+)?\]""", label)
+        is_list = re.fullmatch(r"""\[(["'].*["']|.+,.+)?\]""", label)
         require(not is_list, f"the label {label[:60]} is a list, and skim takes one label for a text: choose one")
     if len(rows) < len(cells):
         say(f"skipped {len(cells) - len(rows)} rows that lack a text or a label")
@@ -1542,11 +1552,15 @@ def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
     if suffix == ".jsonl" or re.match(r'\s*\{\s*"', lines[top[0]]):
         return take_columns(list(json_table(lines, name)), name, asked, headed=True)
 
+    numbered = all(column.isdecimal() for column in asked.values())
+
     def likeness(at: int, delimiter: str) -> tuple[int, bool, int]:  # to a header. The first of the best is taken.
-        cells = lines[at].split(delimiter)
+        first, cells = (next(csv.reader([lines[i]], delimiter=delimiter, skipinitialspace=True)) for i in (top[0], at))
+        wide = sum(map(bool, cells)) > 1  # unlike a title
         named = sum(bool(find_column(cells, kind, asked[kind])) for kind in kinds)
-        wide = named > 0 and at in top[:2] and sum(bool(c.strip('" \n')) for c in cells) > 1  # unlike a title
-        return named, wide, sum(delimiter in lines[i] for i in top)
+        if numbered and at != top[0] and not (wide and sum(map(bool, first)) == 1):
+            named = 0  # there may be no header, so only a title can be skipped
+        return named, named > 0 and wide and at in top[:2], sum(delimiter in lines[i] for i in top)
 
     at, delimiter = max(itertools.product(top, "\t;,"), key=lambda pair: likeness(*pair))
     named, wide, _ = likeness(at, delimiter)
@@ -1559,7 +1573,7 @@ def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
             return [[line.strip()] for line in lines if line.strip()]
     if at > top[0]:
         say(f"{name}: line {at + 1} is taken as the header")
-    start = 0 if asked["text"].isdecimal() and not named else at  # without a header, every row counts
+    start = 0 if numbered and not named else at  # without a header, every row counts
     table = csv_table(lines, name, start, delimiter if delimiter in lines[at] else "\x1f")
     return take_columns(list(table), name, asked, headed=named > 0)
 
@@ -1718,6 +1732,13 @@ def build_agent(
         if isinstance(extractor, Pretrained):
             heed_doubt(agent)
     return agent.to(config.device)
+
+
+def heed_doubt(agent: Agent) -> None:
+    """Starts the stop policy from the state's last four numbers, which else drown among the summary's 128."""
+    weights = agent.stop_policy[0].weight.data
+    weights[:, :-4] = 0
+    weights[:, -4:].uniform_(-1.3, 1.3)
 
 
 def to_examples(agent: Agent, rows: Rows) -> list[Example]:

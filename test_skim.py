@@ -1094,8 +1094,24 @@ def test_columns_are_found_by_name_or_number_and_a_first_row_is_never_eaten():
     assert read("a;hi\na;yo", text_column="2", label_column="1") == rows
 
 
+def test_a_later_row_is_never_the_header_of_numbered_columns():
+    assert read("good\nbad\nReview\nfine", kinds=["text"], text_column="1") == [["good"], ["bad"], ["Review"], ["fine"]]
+    assert len(read("hi,a\nyo,class\nho,a", text_column="1", label_column="2")) == 3
+    assert read("Export\ntext,label\nhi,a", text_column="1", label_column="2") == [["hi", "a"]]
+
+
+def test_a_quoted_comma_in_the_header_does_not_shift_its_columns():
+    assert read('"id, old",text\n1,hi', kinds=["text"], text_column="2") == [["hi"]]
+
+
+def test_only_the_texts_that_are_used_count_as_also_in_training(capsys):
+    name = write_rows("a.csv", [(f"text {n}", n % 2) for n in range(70)])
+    skim.load_data(Config(dataset=name, test_file=name, train_size=5))
+    assert "15 of its 70" in capsys.readouterr().err  # and 10 for validation
+
+
 def test_plain_text_is_a_text_to_a_line_whatever_it_holds():
-    lines = ["text", 'she said, "no', "fine, review"]
+    lines = ['["Jaws" review] great', "text", 'she said, "no', "fine, review"]
     assert read("\n\n".join(lines), "new.txt", ["text"]) == [[line] for line in lines]
     assert read("text\ngood, very good\n", "one-column.csv", ["text"]) == [["good, very good"]]
     assert read("id\ttext\n1\tgood\n", "from-a-spreadsheet.txt", ["text"]) == [["good"]]
@@ -1182,7 +1198,7 @@ def test_a_format_that_is_not_read_is_named_with_a_way_that_works(content, messa
 def test_a_list_of_labels_is_refused_wherever_it_comes_from():
     sources = [read('{"text": "a", "label": ["x", "y"]}'), read('{"text": "a", "label": []}')]
     sources += [read("text,label\na,\"['x', 'y']\""), skim.cells_of([("a", torch.tensor([0, 1]))])]
-    for cells in sources:
+    for cells in [*sources, [["a", "[0.0, 1.0]"]], [["a", "[cat, dog]"]]]:
         with pytest.raises(SkimError, match="one label for a text"):
             skim.split_rows(cells)
     assert skim.labelled([["a", "[spam]"], ["b", "(0, 5]"]]) == [("a", "[spam]"), ("b", "(0, 5]")]

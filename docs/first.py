@@ -5,7 +5,7 @@ how well each try went, and makes the better tries more likely: that is reinforc
 Run it with `python docs/first.py [seed]`, or open it as a notebook: each `# %%` starts a cell.
 """
 
-# %% The toy. Chunk 0 says which room has the animal, so the best reader needs two chunks. In order it takes three.
+# %% The toy. Chunk 0 says which room has the animal, so two chunks are enough. In order it averages three.
 import random
 import sys
 from dataclasses import dataclass, field
@@ -47,7 +47,7 @@ class Agent(nn.Module):
         self.memory = nn.LSTMCell(32, 64)
         self.stop_policy = mlp(2)  # continue, stop
         self.next_policy = mlp(MAX_SKIP + 1)  # move by 0 (a reread), 1, 2 or 3 chunks
-        self.classifier_policy = mlp(len(ANIMALS))
+        self.classifier_policy = mlp(len(ANIMALS))  # the thesis's name. This one does learn from labels.
 
     def read(self, chunk: str, past: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         """Gives the state, which sums up all that has been read, and the memory's new past."""
@@ -96,7 +96,7 @@ def rollout(agent: Agent, text: Text, explore: bool) -> list[Step]:
         position += moves[choose(agent.next_policy(state)[moves], step, explore)]
 
 
-# %% Rewards say how well it went. Look at `weight`: that one number is all that tells the policies what to do.
+# %% Rewards say how well it went. Look at `weight`: that one number tells the policies which tries to repeat.
 def reward_r1(steps: list[Step], error: float) -> list[float]:
     """Each step pays for its chunk, and the last one also for the error of the answer."""
     rewards = [-ALPHA] * len(steps)
@@ -121,7 +121,7 @@ def objective(agent: Agent, episodes: list[list[Step]], label: int, curiosity: f
     return loss / len(episodes)
 
 
-# %% Training, in two stages. Skip the first, and see reading on gain nothing: the agent learns to stop at once.
+# %% Training, in two stages. Look at the first: an agent that can't classify gains nothing by reading on.
 def update(optimizer: torch.optim.Optimizer, losses: list[Tensor]) -> None:
     optimizer.zero_grad()
     torch.stack(losses).mean().backward()
@@ -145,8 +145,8 @@ def train_reader(agent: Agent, updates: int = 300) -> None:
 def train_agent(agent: Agent, updates: int = 600) -> None:
     """Stage 2: learn where to read, from rewards alone."""
     optimizer = torch.optim.Adam(agent.parameters(), lr=2e-3)
-    for done in range(updates):
-        curiosity = 0.3 * (1 - done / updates)  # it fades, so that the agent ends up sure
+    for i in range(updates):
+        curiosity = 0.3 * (1 - i / updates)  # it fades, so that the agent ends up sure
         losses = []
         for text, label in [story() for _ in range(4)]:
             episodes = [rollout(agent, text, explore=True) for _ in range(TRIES)]

@@ -97,8 +97,8 @@ class Settings:
     baseline: str = flag("loo", "leave one out, or no baseline", choices=("loo", "none"))
     entropy: float = flag(None, "the bonus for exploring, which decays to 0", low=0, high=1000)
     cold_start: bool = flag(False, "start REINFORCE from an untrained agent")
-    reader_epochs: int = flag(None, "epochs of stage 1 (default: 600 updates' worth, 3 to 50)", low=1)
-    epochs: int = flag(None, "epochs of REINFORCE (default: 350 updates' worth, up to 50; toy 4)", low=1)
+    reader_epochs: int = flag(None, "epochs of stage 1 (default: 200 to 600 updates' worth)", low=1)
+    epochs: int = flag(None, "epochs of REINFORCE (default: 180 to 350 updates' worth; toy 4)", low=1)
     batch_size: int = flag(None, "texts for each update", low=1)
 
     seed: int = flag(0, "of the weights and the episodes", low=0, high=2**32, group="running")
@@ -1172,7 +1172,7 @@ class Experiment:
         seconds[stage] += time.perf_counter() - self.started - sum(seconds.values())
 
 
-# ---- 9. Plumbing: flags, data, files, the cache, saved runs and the command line ---------------------------------
+# ---- 9. Plumbing: the method ends here ---------------------------------------------------------------------------
 
 # fmt: off
 __all__ = [
@@ -1214,6 +1214,9 @@ DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None bec
     "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing
     "imdb with cnn": dict(alpha=0.04, train_size="all", test_size="all"),
 }
+
+
+# -- Flags
 
 
 @dataclass
@@ -1303,6 +1306,9 @@ def choose_precision(config: Config) -> str:
     return "bfloat16" if usable and config.precision != "float32" else "float32"
 
 
+# -- Errors and small tools
+
+
 class SkimError(Exception):
     """A problem that the user can mend. The message gives the cause and the remedy."""
 
@@ -1349,6 +1355,9 @@ def seeded(config: Settings) -> Iterator[None]:
 
 def progress_bar(name: str, items: Any) -> tqdm:
     return tqdm(items, name, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
+
+
+# -- Texts, and the splits
 
 
 def tidy(text: str) -> str:
@@ -1542,6 +1551,9 @@ def cells_of(rows: Any) -> list[list[str]]:
     return cells
 
 
+# -- Users' files
+
+
 def read_rows(name: str, config: Config, kinds: list[str]) -> list[list[str]]:
     """The "text", and the "label" if it is among `kinds`, of each row of a table, JSON Lines or plain text."""
     lines = read_lines(name, config.encoding)
@@ -1676,6 +1688,9 @@ def json_table(lines: list[str], name: str) -> Iterator[list[str]]:
         yield [found.get(key, "").strip() for key in keys]
 
 
+# -- Building an agent, and using it
+
+
 def load_encoder(config: Config, files: dict[str, str] | None = None) -> tuple[Any, Any]:
     """The tokenizer and the encoder. From a saved run's `files`, the encoder still lacks its weights."""
     import transformers as hf  # slow to import, and the CNN doesn't need it
@@ -1759,7 +1774,7 @@ def predictions(agent: Agent, texts: Any, explain: bool = False) -> Iterator[dic
     while batch := [None if is_missing(text) else text for text in itertools.islice(remaining, 256)]:
         for text in batch:
             require(isinstance(text, str | None), f"predict takes a list of texts, and this isn't one: {text!r:.60}")
-        readings = iter(read_texts(agent, [text for text in batch if text and text.strip()], explain))
+        readings = read_texts(agent, [text for text in batch if text and text.strip()], explain)
         for text in batch:
             steps, flops = next(readings) if text and text.strip() else ([], 0)
             last = steps[-1] if steps else {}
@@ -1769,21 +1784,17 @@ def predictions(agent: Agent, texts: Any, explain: bool = False) -> Iterator[dic
 
 
 @torch.no_grad()  # nothing is learned here
-def read_texts(agent: Agent, texts: list[str], with_words: bool) -> list[tuple[list[dict[str, Any]], int]]:
+def read_texts(agent: Agent, texts: list[str], with_words: bool) -> Iterator[tuple[list[dict[str, Any]], int]]:
     """Each text's steps, and its FLOPs."""
-    if not texts:
-        return []
     examples = to_examples(agent, [(text, agent.labels[0]) for text in texts])
     episodes = rollout(agent.eval(), [example.tokens for example in examples], most_likely)
-    readings = []
     for example, outcome, stops in zip(examples, outcomes_of(episodes), episodes.stops.tolist()):
         pieces = words_by_chunk(agent, example.text) if with_words else None
         steps = []
         for chunk, guess, confidence, stop in zip(outcome.path, outcome.guesses, outcome.confidences, stops):
             step = dict(chunk=chunk, words=pieces and pieces[chunk], label=agent.labels[guess])
             steps.append(step | dict(confidence=round(confidence, 4), stop=round(stop, 4)))
-        readings.append((steps, outcome.flops))
-    return readings
+        yield steps, outcome.flops
 
 
 def words_by_chunk(agent: Agent, text: str) -> list[str]:
@@ -1791,6 +1802,9 @@ def words_by_chunk(agent: Agent, text: str) -> list[str]:
     starts = [*agent.extractor.tokenize(text)[1][: limit + 1], len(text)][: limit + 1]
     cuts = [0, *starts[size:-1:size], starts[-1]]
     return [text[start:end].strip() for start, end in itertools.pairwise(cuts)]
+
+
+# -- The cache, and saved runs
 
 
 class Cache:
@@ -1936,6 +1950,9 @@ def load(
         extractor.freeze()
     agent.trained_on = set(saved["trained_on"].tolist())
     return agent.eval()
+
+
+# -- The report, and the command line
 
 
 def show(line: str, lines: int = 8, indent: int = 0) -> None:

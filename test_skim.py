@@ -417,6 +417,14 @@ def test_under_r2_the_answer_is_a_sampled_action():
     assert agent.classifier_policy[0].weight.grad.any()
 
 
+def test_a_free_opening_move_counts_in_the_first_steps_entropy():
+    agent = make_agent(moves="any")
+    for policy in agent.stop_policy, agent.next_policy:
+        torch.nn.init.zeros_(policy[-1].weight), torch.nn.init.zeros_(policy[-1].bias)
+    episodes = skim.rollout(agent, random_texts(8), along([[1]]))
+    assert episodes.entropies.item() == pytest.approx(2 * math.log(2))  # two chunks to open, then stop or the other
+
+
 def test_the_entropy_bonus_lowers_the_loss_and_fades():
     agent, texts = make_agent(entropy=0.5), random_texts(20)
     start, end = (skim.agent_objective(agent, texts, torch.tensor([0]), progress) for progress in (0.0, 1.0))
@@ -586,6 +594,27 @@ def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two(mon
     with pytest.warns(UserWarning, match="no baseline"):
         skim.fit(*arguments, repeats=1)
     assert len(baselines) == 1
+
+
+def test_an_update_clips_the_gradient():
+    weights = torch.zeros(2, requires_grad=True)
+    skim.update(torch.optim.SGD([weights], lr=1), weights @ torch.tensor([30.0, 40.0]))
+    assert weights.tolist() == pytest.approx([-0.6, -0.8])
+
+
+def test_the_seed_decides_the_weights_the_batches_and_the_episodes():
+    def draws(seed):
+        with skim.seeded(Config(seed=seed)):
+            return random.random(), torch.rand(1).item(), make_agent(seed=seed).memory.lstm.weight_ih[0, 0].item()
+
+    assert draws(1) == draws(1) and all(one != two for one, two in zip(draws(1), draws(2)))
+
+
+def test_with_an_encoder_the_stop_policy_starts_from_its_place_and_doubt_alone(encoders):
+    agent, states = skim.build_agent([], ["a", "b"], Config(extractor=encoders["roberta"])), torch.zeros(3, 132)
+    states[1, :128], states[2, -1] = 1, 1
+    blank, other_summary, other_doubt = agent.stop_policy(states)
+    assert torch.allclose(blank, other_summary) and not torch.allclose(blank, other_doubt, atol=1e-3)
 
 
 def test_the_history_holds_the_figures_of_each_epochs_episodes():
@@ -1428,9 +1457,12 @@ def test_settings_given_as_paths_or_other_numbers_can_be_saved_and_loaded():
     assert (config.out, config.alpha, config.train_size) == ("x", 0.25, 9)
 
 
-def test_a_run_saved_in_format_1_still_gives_its_answers():
-    expected = [json.loads(line) for line in (SAVED_RUN / "answers.jsonl").read_text("utf-8").splitlines()]
-    found = skim.load(SAVED_RUN).predict(line["text"] for line in expected)
+@pytest.mark.parametrize("number, folder", [(1, SAVED_RUN), (2, HERE / "docs" / "format-2-run")])
+def test_a_run_saved_in_each_format_still_gives_its_answers(number, folder):
+    """The run of format 2 holds a tiny fine-tuned encoder, whose own folder is gone."""
+    assert torch.load(folder / "model.pt")["format"] == number
+    expected = [json.loads(line) for line in (folder / "answers.jsonl").read_text("utf-8").splitlines()]
+    found = skim.load(folder).predict(line["text"] for line in expected)
     assert found == [line | {"confidence": pytest.approx(line["confidence"], abs=1e-3)} for line in expected]
 
 

@@ -48,8 +48,8 @@ def quick() -> Plan:
 
 def full() -> Plan:
     plan: Plan = {f"toy-s{seed}": dict(seed=seed) for seed in range(10)}
+    plan |= {f"default-s{seed}": dict(dataset="agnews", extractor="distilbert", seed=seed) for seed in range(5)}
     for seed in SEEDS:
-        plan[f"default-s{seed}"] = dict(dataset="agnews", extractor="distilbert", seed=seed)
         for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
             plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
         for extractor, alpha in ("cnn", 0.043), ("distilbert", 0.04):  # prices that keep validation under 5 chunks

@@ -18,8 +18,14 @@ import skim
 Check = Callable[[Any], None]
 EXACT: dict[int, list[Check]] = defaultdict(list)
 LEARNERS = {  # the keys of each assignment's ALGORITHMS
-    1: ["running mean", "self-critical"], 2: ["standardised returns"], 3: ["transformer extractor"],
-    4: ["Q-learning", "Double DQN"], 5: ["A2C"], 6: ["PPO"], 7: ["gated transformer memory"], 8: ["learned reward"],
+    1: ["running mean", "self-critical"],
+    2: ["standardised returns"],
+    3: ["transformer extractor"],
+    4: ["Q-learning", "Double DQN"],
+    5: ["A2C"],
+    6: ["PPO"],
+    7: ["gated transformer memory"],
+    8: ["learned reward"],
 }
 SEEDS = (0, 1)  # a learning check passes on the first that reaches the mark: room for one unlucky seed
 

@@ -10,8 +10,11 @@ import grade
 ROOT = grade.HERE.parent
 SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n.*?# END SOLUTION\n", re.MULTILINE | re.DOTALL)
 PLANTED = re.compile(r"^( *)\S.*  # HANDOUT: (.*)$", re.MULTILINE)
-GIVEN = [*(grade.HERE / name for name in ("README.md", "lab.py", "checks.py", "grade.py")),
-         ROOT / "skim.py", ROOT / "requirements.txt"]
+GIVEN = [
+    *(grade.HERE / name for name in ("README.md", "lab.py", "checks.py", "grade.py")),
+    ROOT / "skim.py",
+    ROOT / "requirements.txt",
+]
 
 
 def without_solutions(source: str) -> str:

@@ -17,10 +17,21 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-FILES = dict(enumerate([
-    "a1_baselines.py", "a2_silent_bug.py", "a3_transformer.py", "a4_values.py",
-    "a5_a2c.py", "a6_ppo.py", "a7_memory.py", "a8_preferences.py",
-], 1))
+FILES = dict(
+    enumerate(
+        [
+            "a1_baselines.py",
+            "a2_silent_bug.py",
+            "a3_transformer.py",
+            "a4_values.py",
+            "a5_a2c.py",
+            "a6_ppo.py",
+            "a7_memory.py",
+            "a8_preferences.py",
+        ],
+        1,
+    )
+)
 EXACT_SECONDS, LEARNING_SECONDS = 60, 600  # the time that one check may take
 
 

@@ -127,8 +127,9 @@ def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP
     return Run(agent, [(epoch * episodes, row["accuracy"], row["chunks"]) for epoch, row in rows])
 
 
-def fit(agent: skim.Agent, objective: Callable[..., skim.Verdict], critic: nn.Module | None = None,
-        played: int = GROUP) -> Run:
+def fit(
+    agent: skim.Agent, objective: Callable[..., skim.Verdict], critic: nn.Module | None = None, played: int = GROUP
+) -> Run:
     """For one update a batch: skim.fit on `objective(agent, texts, labels, progress)`, as progress goes 0 to 1."""
     parts = rates(agent) | ({critic: 2e-3} if critic else {})
     return as_run(agent, skim.fit(agent, data(), objective, parts, EPOCHS, "agent", GROUP), played)

@@ -133,10 +133,20 @@ def test_a_second_handout_leaves_the_students_work_alone(handout, capsys):
     assert (handout / grade.FILES[1]).read_text() == "my work" and "in use" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("arguments", [
-    "grade missing", "grade .", "grade notes", "handout notes", "handout notes/inside", "curves notes", "curves other",
-    "curves missing/file", "curves .",
-])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "grade missing",
+        "grade .",
+        "grade notes",
+        "handout notes",
+        "handout notes/inside",
+        "curves notes",
+        "curves other",
+        "curves missing/file",
+        "curves .",
+    ],
+)
 def test_bad_input_gets_one_line_and_status_2(tmp_path, monkeypatch, capsys, arguments):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes").write_text("notes")

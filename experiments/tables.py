@@ -22,8 +22,12 @@ TARGETS = dict(zip(CELLS, (83, 86, 84, 86, 86, 88, 90, 91, 90.5, 91, 90.5, 91)))
 FREE_TARGETS, FINETUNED_TARGETS = {"cnn": 87, "distilbert": 86}, {"imdb": 91, "agnews": 92}
 MOST_CHUNKS = {"imdb": 5, "agnews": 1.5}  # the target under R1
 ABLATIONS = {
-    "nothing": "everything on", "plain": "plain REINFORCE", "cold": "no warm start", "nobaseline": "no baseline",
-    "noentropy": "no entropy bonus", "nomemory": "no memory",
+    "nothing": "everything on",
+    "plain": "plain REINFORCE",
+    "cold": "no warm start",
+    "nobaseline": "no baseline",
+    "noentropy": "no entropy bonus",
+    "nomemory": "no memory",
 }
 
 
@@ -106,11 +110,19 @@ def accuracies(results: Results) -> str:
     for cell in CELLS:
         runs = results.seeds(*cell)
         most = MOST_CHUNKS[cell[0]] if cell[2] == "r1" else mean(runs, "whole.chunks") + 1.001
-        rows.append([
-            title(*cell), training_rows(runs), f"**{accuracy(runs)}**", chunks(runs), habit(runs),
-            *rivals(runs, "whole"), results.tfidf(runs), f"{THESIS[cell]} ({THESIS_WHOLE[cell]})",
-            verdict(runs, TARGETS[cell], most),
-        ])
+        rows.append(
+            [
+                title(*cell),
+                training_rows(runs),
+                f"**{accuracy(runs)}**",
+                chunks(runs),
+                habit(runs),
+                *rivals(runs, "whole"),
+                results.tfidf(runs),
+                f"{THESIS[cell]} ({THESIS_WHOLE[cell]})",
+                verdict(runs, TARGETS[cell], most),
+            ]
+        )
     return table("cell|training rows|agent|chunks|behaviour|whole|TF-IDF|thesis (its whole)|our target", rows)
 
 
@@ -188,12 +200,18 @@ def finetuned(results: Results) -> str:
         runs = results.seeds("finetuned", dataset)
         config, names = runs[0]["config"], ("whole", "confidence", "shuffled", "backwards")
         figures = [rivals(runs, name)[0] if name in ["whole", *runs[0]["baselines"]] else "" for name in names]
-        rows.append([
-            f"{title(dataset, config['extractor'])}, `--moves {config['moves']}`", training_rows(runs),
-            f"**{accuracy(runs)}**", chunks(runs), *figures, results.tfidf(runs),
-            f"{100 * results.files['tfidf'][f'{dataset}-all']:.1f}",
-            verdict(runs, FINETUNED_TARGETS[dataset], MOST_CHUNKS[dataset]),
-        ])
+        rows.append(
+            [
+                f"{title(dataset, config['extractor'])}, `--moves {config['moves']}`",
+                training_rows(runs),
+                f"**{accuracy(runs)}**",
+                chunks(runs),
+                *figures,
+                results.tfidf(runs),
+                f"{100 * results.files['tfidf'][f'{dataset}-all']:.1f}",
+                verdict(runs, FINETUNED_TARGETS[dataset], MOST_CHUNKS[dataset]),
+            ]
+        )
     header = "seed 0|training rows|agent|chunks|whole|confidence|shuffled|backwards|TF-IDF|TF-IDF, all rows|our target"
     return table(header, rows)
 
@@ -257,6 +275,18 @@ def machine(results: Results) -> str:
 
 
 BLOCKS: list[Callable[[Results], str]] = [
-    accuracies, baselines, costs, defaults, alphas, ablations, habits, free, finetuned, speed, traces, coursework,
-    headline, machine,
+    accuracies,
+    baselines,
+    costs,
+    defaults,
+    alphas,
+    ablations,
+    habits,
+    free,
+    finetuned,
+    speed,
+    traces,
+    coursework,
+    headline,
+    machine,
 ]

@@ -5,12 +5,13 @@ Reading  The thesis's 4.4. `Episodes` and `reward_r1` in skim.py.
 Time     About 1.5 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy. The mend is one line.
 
-The method is REINFORCE with scores standardised within each text's group of episodes. For episode i of a group:
+The method is REINFORCE, with each episode's return standardised by the other episodes on its text. For episode i:
 
     G_i = Σ_t R1_t
-    A_i = (G_i − the group's mean G) / (the group's standard deviation of G + 0.5)
+    A_i = (G_i − the others' mean G) / (the others' standard deviation of G + 0.5)
     loss = − the mean over episodes of A_i · Σ_t log π(a_t | s_t)
 
+As in assignment 1, neither the mean nor the spread may count episode i, since its actions are what they judge.
 The 0.5 keeps a group whose returns hardly differ from having its noise blown up.
 
 Run this file before you read its code, and write down what the curves tell you. A wrong gradient seldom crashes. But
@@ -24,6 +25,7 @@ Questions
 """
 
 import lab
+import torch
 from torch import Tensor
 
 import skim
@@ -36,10 +38,16 @@ def over_steps(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum(1)  # HANDOUT: return (values * mask).sum(1) / mask.sum(1)
 
 
-def standardise(scores: Tensor, group: int) -> Tensor:
+def others_of(scores: Tensor, group: int) -> Tensor:
+    """For each episode, the scores of the others on its text: from (B,) to (B, group − 1)."""
     grouped = scores.view(-1, group)
-    centred = grouped - grouped.mean(1, keepdim=True)
-    return (centred / (grouped.std(1, keepdim=True) + 0.5)).flatten()
+    turns = [grouped.roll(shift, dims=1).flatten() for shift in range(1, group)]
+    return torch.stack(turns, 1)
+
+
+def standardise(scores: Tensor, group: int) -> Tensor:
+    others = others_of(scores, group)
+    return (scores - others.mean(1)) / (others.std(1) + 0.5)
 
 
 def policy_loss(log_probs: Tensor, rewards: Tensor, mask: Tensor, group: int) -> tuple[Tensor, Tensor]:

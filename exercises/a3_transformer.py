@@ -3,7 +3,7 @@
 Goal     Write a transformer encoder from scratch, count its FLOPs, and let the agent read with it.
 Reading  The thesis's 2.1.4 and 4.5. It tried such an extractor and gives no sizes, so the sizes and the pooling here
          are ours. The comment that opens skim.py's extractors.
-Time     About 3 hours. A run takes under a minute.
+Time     About 3.5 hours. A run takes under a minute, and one with --news about five.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
     Attention(Q, K, V) = softmax(Q·Kᵀ / √d_k) · V     (2.4), where d_k is Q's width and no padding is attended to
@@ -24,12 +24,16 @@ Questions
 1. Derive your FLOP formula. At what chunk length do attention's two products cost half of a layer?
 2. This extractor costs far more than the bag of words that it replaces, and yet α needs no change. Why?
 3. What would the chunk's vector lose without the place vectors? Would the toy show it? Would film reviews?
+4. Run with --news, which trains on AG News with your extractor and with skim's CNN. Which is the more accurate, and
+   by how many standard errors? Which costs fewer FLOPs? The thesis tried a plain transformer and reports only
+   pretrained ones: what do your figures suggest of the reason?
 """
 
 import math
 
 import lab
 import torch
+from studies import news
 from torch import Tensor, nn
 
 
@@ -63,10 +67,18 @@ class Layer(nn.Module):
 
 
 class Transformer(lab.Extractor):
-    def __init__(self, width: int = 24, heads: int = 2, inner: int = 32, depth: int = 1, longest: int = 20) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        width: int = 24,
+        heads: int = 2,
+        inner: int = 32,
+        depth: int = 1,
+        longest: int = 20,
+        ids: dict[str, int] = lab.IDS,
+    ) -> None:
+        super().__init__(ids)
         self.width, self.inner = width, inner
-        self.words = nn.Embedding(len(lab.IDS) + 1, width)
+        self.words = nn.Embedding(len(ids) + 1, width)
         self.places = nn.Parameter(0.1 * torch.randn(longest, width))  # row i is for a chunk's ith token
         self.layers = nn.ModuleList(Layer(width, heads, inner) for _ in range(depth))
         self.pooling_query = nn.Parameter(torch.zeros(width))  # at 0, pooling starts as a plain mean
@@ -91,7 +103,21 @@ class Transformer(lab.Extractor):
         # END SOLUTION
 
 
+def for_news(texts: list[str]) -> dict[str, nn.Module]:
+    """A wider transformer, which knows the words of `texts`."""
+    transformer = Transformer(width=64, heads=4, inner=128, ids=news.vocabulary(texts))
+    nn.init.normal_(
+        transformer.words.weight, std=0.1
+    )  # or a rare word's vector stays mostly the noise that it began as
+    return dict(extractor=news.WithDropout(transformer))
+
+
 ALGORITHMS = {"transformer extractor": lambda seed: lab.reinforce(seed, Transformer)}
+NEWS = {"transformer extractor": for_news}
 
 if __name__ == "__main__":
-    lab.show(ALGORITHMS, lab.seed_from_command_line())
+    options = lab.command_line("news")
+    if options.news:
+        news.show(NEWS, options.seed)
+    else:
+        lab.show(ALGORITHMS, options.seed)

@@ -2,7 +2,7 @@
 
 Goal     Learn what each action is worth, with no policy gradient: first in a table, then in a network with replay.
 Reading  The thesis's 2.2.2, with algorithms 1 and 2. "Deep Q-Learning" in Xiong's lecture.
-Time     About 4 hours. A run takes under half a minute.
+Time     About 4.5 hours. A run takes under half a minute.
 Mark     Every check passes. By either method the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 The reader is frozen and names the label. You learn only where to go and when to stop. An action is a chunk's number,
@@ -39,6 +39,8 @@ from torch import Tensor
 import skim
 
 ACTIONS = lab.CHUNKS + 1
+UPDATES = 8  # C, the updates between two copies into the target network
+SAMPLED = 128  # steps for each update
 Table = dict[tuple[float, ...], Tensor]  # from `key(state)` to that state's values (ACTIONS,); new states get zeros
 
 
@@ -105,6 +107,23 @@ def double_dqn_loss(online: torch.nn.Module, target: torch.nn.Module, steps: Ste
     # END SOLUTION
 
 
+def dqn_round(
+    online: torch.nn.Module, target: torch.nn.Module, optimizer: torch.optim.Optimizer, replay: Replay, new: Steps
+) -> None:
+    """Learns from a new batch of steps, with γ = 1.
+
+    They join the replay. Then come UPDATES updates (see `skim.update`), each on a fresh sample of SAMPLED steps.
+    Last, the target network takes the online one's weights.
+    """
+    # BEGIN SOLUTION
+    replay.add(new)
+    for _ in range(UPDATES):
+        loss = double_dqn_loss(online, target, replay.sample(SAMPLED), gamma=1.0)
+        skim.update(optimizer, loss)
+    target.load_state_dict(online.state_dict())
+    # END SOLUTION
+
+
 class ValueAgent(skim.Agent):
     """A reader that acts on `values(states)`. A state is the position, and which of `words` the chunk has."""
 
@@ -153,10 +172,7 @@ def train_network(seed: int) -> lab.Run:
     optimizer = torch.optim.Adam(online.parameters(), 1e-3, fused=True)
 
     def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:
-        replay.add(agent.explore(texts, labels, progress))
-        for _ in range(8):  # C, the updates between two copies
-            skim.update(optimizer, double_dqn_loss(online, target, replay.sample(128), gamma=1.0))
-        target.load_state_dict(online.state_dict())
+        dqn_round(online, target, optimizer, replay, agent.explore(texts, labels, progress))
 
     return lab.loop(agent, learn, epochs=5, group=1)
 

@@ -2,7 +2,7 @@
 
 Goal     Learn a baseline: a critic V that says what a state is worth, so that each step is judged by itself.
 Reading  The thesis's 2.2.4.1 with algorithm 4, and equation 2.14.
-Time     About 2.5 hours. A run takes under half a minute.
+Time     About 3 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
     δ_t = R_t + γ·V(s_(t+1)) − V(s_t),   where V is 0 after an episode's end
@@ -10,7 +10,8 @@ Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunk
     actor's loss  = − the mean over episodes of Σ_t A_t · log π(a_t | s_t)
     critic's loss = the mean, over all the steps that happened, of (V(s_t) − y_t)²,   where y_t = A_t + V(s_t)
 
-A_t and y_t are numbers to aim at: no gradient passes through either.
+A_t and y_t are numbers to aim at: no gradient passes through either. After an episode's end its rewards, advantages
+and log-probabilities are 0, but the critic's values are rubbish.
 
 The thesis's algorithm 4 weights log π by an action's value, and subtracts nothing, so it has no advantage in it. Its
 critic also discounts by γ^t where γ is meant. Follow the equations above.
@@ -21,10 +22,11 @@ Questions
 3. What can a critic do that leave-one-out can't, and what does it cost?
 """
 
+from functools import partial
+
 import lab
-import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 import skim
 
@@ -33,8 +35,9 @@ def gae(rewards: Tensor, values: Tensor, mask: Tensor, gamma: float, lam: float)
     """A_t (B, T), from three tensors of that shape. It is 0 where `mask` is false, and `values` there are rubbish."""
     # BEGIN SOLUTION
     values = values * mask
-    errors = rewards + gamma * F.pad(values[:, 1:], (0, 1)) - values
-    return skim.discounted_returns(errors * mask, gamma * lam)
+    next_values = F.pad(values[:, 1:], (0, 1))
+    errors = rewards + gamma * next_values - values  # δ
+    return skim.discounted_returns(errors, gamma * lam)
     # END SOLUTION
 
 
@@ -42,24 +45,38 @@ def actor_critic_losses(log_probs: Tensor, values: Tensor, advantages: Tensor, m
     """The actor's loss and the critic's, from four tensors of (B, T). `advantages` may arrive with a gradient."""
     # BEGIN SOLUTION
     # Detached, or the actor would train the critic to flatter it, and the critic would move its own target.
-    advantages, targets = advantages.detach(), (advantages + values).detach()
-    return -(advantages * log_probs * mask).sum(1).mean(), F.mse_loss(values[mask], targets[mask])
+    weights = advantages.detach()
+    targets = (advantages + values).detach()
+    actor_loss = -(weights * log_probs).sum(1).mean()
+    critic_loss = F.mse_loss(values[mask], targets[mask])
+    return actor_loss, critic_loss
+    # END SOLUTION
+
+
+def objective(
+    agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, critic: nn.Module, lam: float
+) -> skim.Verdict:
+    """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
+
+    The rewards are `skim.reward_r1`'s at the price `lab.ALPHA`, and γ is 1. The loss is the actor's, plus the critic's,
+    plus `lab.side_losses`. `critic` takes `episodes.states` (B, T, S) to (B, T, 1). It only watches: its loss must not
+    change the memory that made those states.
+    """
+    # BEGIN SOLUTION
+    episodes = lab.play(agent, texts)
+    rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
+    values = critic(episodes.states.detach())[:, :, 0]  # detached: the critic watches, and doesn't bend the memory
+    advantages = gae(rewards, values, episodes.mask, 1.0, lam)
+    actor_loss, critic_loss = actor_critic_losses(episodes.log_probs, values, advantages, episodes.mask)
+    loss = actor_loss + critic_loss + lab.side_losses(episodes, labels, progress)
+    return loss, rewards.sum(1), episodes
     # END SOLUTION
 
 
 def train(seed: int, lam: float = 0.8) -> lab.Run:
     agent = lab.reader(seed)
-    critic: torch.nn.Module = skim.mlp(agent.state_width, 1)
-
-    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
-        episodes = lab.play(agent, texts)
-        rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
-        values = critic(episodes.states.detach())[:, :, 0]  # detached: the critic watches, and doesn't bend the memory
-        advantages = gae(rewards, values, episodes.mask, 1.0, lam)
-        actor_loss, critic_loss = actor_critic_losses(episodes.log_probs, values, advantages, episodes.mask)
-        return actor_loss + critic_loss + lab.side_losses(episodes, labels, progress), rewards.sum(1), episodes
-
-    return lab.fit(agent, objective, critic)
+    critic = skim.mlp(agent.state_width, 1)
+    return lab.fit(agent, partial(objective, critic=critic, lam=lam), critic)
 
 
 ALGORITHMS = {"A2C": train}

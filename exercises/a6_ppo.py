@@ -2,7 +2,7 @@
 
 Goal     Make several updates from each batch of episodes, safely, and train on short texts before long ones.
 Reading  The thesis's 2.2.4.2 with algorithm 5. In Xiong's lecture, the dialogue agents, which train by a curriculum.
-Time     About 3 hours, after assignment 5. A run takes under half a minute.
+Time     About 4.5 hours, after assignment 5. A run takes under half a minute, and one with --hard about five.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 After one update the episodes come from a policy that is no longer ours. PPO weighs each action by how much likelier it
@@ -23,26 +23,36 @@ Questions
 2. Show that the first update on a batch has the gradient of assignment 5's actor.
 3. Compare `train(seed)` with `train(seed, shortest=lab.CHUNKS)` on three seeds. Does the curriculum help here? What
    would go wrong with `shortest=2`?
+4. Run with --hard (see studies/hard.py), and copy the table. How many episodes do four passes need to reach the return
+   at which one pass ends? What do they cost in updates? When is that a good trade?
+5. What do the curves show of four passes without clipping? Explain it by your sketch in question 1.
 """
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import lab
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from studies import hard
+from torch import Tensor, nn
 
 import skim
 
-PASSES, PARTS, EPSILON = 2, 2, 0.2  # passes over each batch (algorithm 5's K), minibatches in a pass, and ε
+PASSES = 2  # over each batch: algorithm 5's K
+PARTS = 2  # minibatches in a pass
+EPSILON = 0.2
+LAMBDA = 0.8
 
 
 def gae(rewards: Tensor, values: Tensor, mask: Tensor, gamma: float, lam: float) -> Tensor:
     """Paste yours from assignment 5, so that this file stands alone."""
     # BEGIN SOLUTION
     values = values * mask
-    errors = rewards + gamma * F.pad(values[:, 1:], (0, 1)) - values
-    return skim.discounted_returns(errors * mask, gamma * lam)
+    next_values = F.pad(values[:, 1:], (0, 1))
+    errors = rewards + gamma * next_values - values  # δ
+    return skim.discounted_returns(errors, gamma * lam)
     # END SOLUTION
 
 
@@ -58,10 +68,11 @@ def retrace(path: Tensor) -> Callable[[Tensor, skim.Observation], Tensor]:
 
 
 def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, mask: Tensor, epsilon: float) -> Tensor:
-    """From four tensors of (B, T). Only `log_probs` has a gradient."""
+    """From four tensors of (B, T). Only `log_probs` has a gradient. All are rubbish where `mask` is false."""
     # BEGIN SOLUTION
     ratios = (log_probs - old_log_probs).exp()
-    gains = torch.minimum(ratios * advantages, ratios.clamp(1 - epsilon, 1 + epsilon) * advantages)
+    clipped = ratios.clamp(1 - epsilon, 1 + epsilon)
+    gains = torch.minimum(ratios * advantages, clipped * advantages)
     return -(gains * mask).sum(1).mean()
     # END SOLUTION
 
@@ -69,35 +80,97 @@ def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, m
 def curriculum(texts: list[Tensor], progress: float, shortest: int, longest: int, chunk_size: int) -> list[Tensor]:
     """The texts, cut to the length that is due at `progress`, from 0 to 1 inclusive. Lengths are in chunks."""
     # BEGIN SOLUTION
-    chunks = min(longest, shortest + int(progress * (longest - shortest + 1)))
+    stages = longest - shortest + 1
+    chunks = min(longest, shortest + int(progress * stages))
     return [text[: chunks * chunk_size] for text in texts]
     # END SOLUTION
 
 
-def train(seed: int, shortest: int = lab.SHORTEST) -> lab.Run:
-    agent = lab.reader(seed)
+class Batch(NamedTuple):
+    """B episodes, and all that stays fixed through the passes over them. None of it has a gradient."""
+
+    texts: list[Tensor]
+    labels: Tensor  # (B,)
+    path: Tensor  # (B, T)
+    log_probs: Tensor  # (B, T) log π_old
+    advantages: Tensor  # (B, T)
+    targets: Tensor  # (B, T) the critic's y_t, as in assignment 5
+
+
+def collect(agent: skim.Agent, critic: nn.Module, texts: list[Tensor], labels: Tensor) -> Batch:
+    """Samples an episode on each text. The rewards and the critic are as in assignment 5, with γ = 1 and λ = LAMBDA."""
+    # BEGIN SOLUTION
+    with torch.no_grad():  # π_old, the advantages and the critic's targets are numbers to aim at
+        old = skim.rollout(agent, texts)
+        rewards = skim.reward_r1(old, labels, lab.ALPHA)
+        values = critic(old.states)[:, :, 0]
+        advantages = gae(rewards, values, old.mask, 1.0, LAMBDA)
+    return Batch(texts, labels, old.path, old.log_probs, advantages, targets=advantages + values)
+    # END SOLUTION
+
+
+def objective(
+    agent: skim.Agent, critic: nn.Module, batch: Batch, rows: Tensor, progress: float, epsilon: float
+) -> Tensor:
+    """The loss on the episodes that `rows` (n,) numbers: the clipped loss, the critic's, and `lab.side_losses`.
+
+    Retrace them, and use what the agent makes of them now. They may all be shorter than the batch's longest. The
+    critic's loss is the mean, over the steps that happened, of (V(s_t) − y_t)², and must not change the memory.
+    """
+    # BEGIN SOLUTION
+    texts = [batch.texts[row] for row in rows]
+    new = skim.rollout(agent, texts, retrace(batch.path[rows]))
+    steps = rows, slice(new.path.shape[1])
+    actor_loss = clipped_loss(new.log_probs, batch.log_probs[steps], batch.advantages[steps], new.mask, epsilon)
+    values = critic(new.states.detach())[:, :, 0]  # detached as in assignment 5
+    errors = values - batch.targets[steps]
+    critic_loss = errors[new.mask].square().mean()
+    return actor_loss + critic_loss + lab.side_losses(new, batch.labels[rows], progress)
+    # END SOLUTION
+
+
+def learner(agent: skim.Agent, passes: int, parts: int, epsilon: float, speed: float) -> lab.Learn:
+    """PPO, with a new critic. `speed` multiplies the usual learning rates."""
     critic = skim.mlp(agent.state_width, 1)
-    rates = lab.rates(agent) | {critic: 2e-3}  # halved below, since a batch now makes several updates
-    optimizer = torch.optim.Adam([{"params": m.parameters(), "lr": lr / 2} for m, lr in rates.items()], fused=True)
+    optimizer = lab.adam(lab.rates(agent) | {critic: 2e-3}, speed)
 
     def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:
-        texts = curriculum(texts, progress, shortest, lab.CHUNKS, agent.config.chunk_size)
-        with torch.no_grad():  # π_old, the advantages and the critic's targets stay fixed through the passes
-            old = skim.rollout(agent, texts)
-            values = critic(old.states)[:, :, 0]
-            advantages = gae(skim.reward_r1(old, labels, lab.ALPHA), values, old.mask, 1.0, 0.8)
-        for rows in (part for _ in range(PASSES) for part in torch.randperm(len(texts)).chunk(PARTS)):
-            new = skim.rollout(agent, [texts[i] for i in rows], retrace(old.path[rows]))
-            steps = rows, slice(new.path.shape[1])  # these episodes may be shorter than the batch's longest
-            actor_loss = clipped_loss(new.log_probs, old.log_probs[steps], advantages[steps], new.mask, EPSILON)
-            errors = critic(new.states.detach())[:, :, 0] - (advantages + values)[steps]  # detached as in assignment 5
-            critic_loss = errors[new.mask].square().mean()
-            skim.update(optimizer, actor_loss + critic_loss + lab.side_losses(new, labels[rows], progress))
+        batch = collect(agent, critic, texts, labels)
+        for _ in range(passes):
+            for rows in torch.randperm(len(texts)).chunk(parts):
+                skim.update(optimizer, objective(agent, critic, batch, rows, progress, epsilon))
 
-    return lab.loop(agent, learn, epochs=4, group=lab.GROUP)
+    return learn
+
+
+def train(seed: int, shortest: int = lab.SHORTEST) -> lab.Run:
+    agent = lab.reader(seed)
+    learn = learner(agent, PASSES, PARTS, EPSILON, speed=0.5)
+
+    def learn_in_stages(texts: list[Tensor], labels: Tensor, progress: float) -> None:
+        cut = curriculum(texts, progress, shortest, lab.CHUNKS, agent.config.chunk_size)
+        learn(cut, labels, progress)
+
+    return lab.loop(agent, learn_in_stages, epochs=4, group=lab.GROUP)
+
+
+def train_hard(seed: int, passes: int, epsilon: float, speed: float) -> hard.Run:
+    """With few episodes to learn from, and no curriculum. A critic needs only one episode on each text."""
+    agent = hard.reader(seed)
+    learn = learner(agent, passes, parts=1, epsilon=epsilon, speed=speed)
+    return hard.loop(agent, learn, batches=200, texts=64, group=1)
 
 
 ALGORITHMS = {"PPO": train}
+HARD = {  # one pass gets the speed that suits it best, so that reuse isn't credited with what a larger step would do
+    "one pass (A2C)": lambda seed: train_hard(seed, passes=1, epsilon=EPSILON, speed=4),
+    "four passes (PPO)": lambda seed: train_hard(seed, passes=4, epsilon=EPSILON, speed=2),
+    "four passes, no clip": lambda seed: train_hard(seed, passes=4, epsilon=math.inf, speed=2),
+}
 
 if __name__ == "__main__":
-    lab.show(ALGORITHMS, lab.seed_from_command_line())
+    options = lab.command_line("hard")
+    if options.hard:
+        hard.show(HARD, options.seed)
+    else:
+        lab.show(ALGORITHMS, options.seed)

@@ -3,7 +3,7 @@
 Goal     Build the memory that the thesis proposes as future work: one that attends to every chunk read so far.
 Reading  The thesis's 4.6 and 5.4, and `Memory` in skim.py. The design is one layer of the gated transformer of
          Parisotto et al. (2019), "Stabilizing Transformers for Reinforcement Learning", with simpler positions.
-Time     About 3 hours, after assignment 3. A run takes under a minute.
+Time     About 3.5 hours, after assignment 3. A run takes under a minute, and one with --hard or --news about five.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 A gate takes the place of each residual sum x + y. It starts nearly shut, passing x on, because of the bias β:
@@ -22,12 +22,21 @@ Questions
 1. Suppose that β is huge. What is the summary, and which ablation of the thesis is that? Why is it a good place for a
    policy gradient to start near?
 2. How do a step's FLOPs grow with t, beside an LSTM's? What does that do to R1's price for a chunk?
-3. Does the toy's best policy need any memory? Change the toy, on paper, so that it does.
+3. Does the toy's best policy need any memory? Why does the harder toy's (see studies/hard.py)?
+4. Run with --hard, and copy the table. Work out the return of an agent that stops in the room, with one of the two
+   traits. How near is the agent with no memory to that? Do the two memories differ by more than the seeds do?
+5. Run with --news, which trains on AG News with your memory and with skim's LSTM. Do they differ by more than the
+   standard error? Use the chunks read to explain it.
 """
+
+from collections.abc import Callable
 
 import lab
 import torch
+from studies import hard, news
 from torch import Tensor, nn
+
+import skim
 
 
 class Gate(nn.Module):
@@ -79,7 +88,27 @@ class GatedMemory(nn.Module):
         # END SOLUTION
 
 
+def no_memory(inputs: int) -> nn.Module:
+    return skim.Memory(inputs, "none")
+
+
+def train_hard(seed: int, memory: Callable[[int], nn.Module]) -> hard.Run:
+    return hard.fit(hard.reader(seed, memory), skim.agent_objective)
+
+
 ALGORITHMS = {"gated transformer memory": lambda seed: lab.reinforce(seed, lab.BagOfWords, GatedMemory)}
+HARD = {
+    "no memory": lambda seed: train_hard(seed, no_memory),
+    "LSTM": lambda seed: train_hard(seed, skim.Memory),
+    "gated transformer": lambda seed: train_hard(seed, GatedMemory),
+}
+NEWS = {"gated transformer memory": lambda texts: dict(memory=GatedMemory(news.CNN_WIDTH, width=64))}
 
 if __name__ == "__main__":
-    lab.show(ALGORITHMS, lab.seed_from_command_line())
+    options = lab.command_line("hard", "news")
+    if options.hard:
+        hard.show(HARD, options.seed)
+    elif options.news:
+        news.show(NEWS, options.seed)
+    else:
+        lab.show(ALGORITHMS, options.seed)

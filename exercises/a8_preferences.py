@@ -3,7 +3,7 @@
 Goal     Do without R1. Learn a reward from a judge's choices between pairs of episodes, then train the agent on it.
 Reading  The thesis's 5.4, which proposes learning from human feedback. The method is that of Christiano et al. (2017),
          "Deep Reinforcement Learning from Human Preferences". Our judge is simulated: it is the function `judge`.
-Time     About 3 hours. A run takes under half a minute.
+Time     About 3.5 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 A model gives each step a reward, and an episode's score is their sum. By the Bradley-Terry model, the judge prefers the
@@ -23,6 +23,7 @@ Questions
 3. The pairs come from the untrained policy. What could go wrong as the policy improves, and what would you do about it?
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import lab
@@ -31,6 +32,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import skim
+
+SCALE = 0.5  # brings the model's rewards to about the size of R1's, which the bonus for exploring suits
 
 
 class Seen(NamedTuple):
@@ -89,18 +92,28 @@ def ask_and_learn(agent: skim.Agent) -> nn.Module:
     return model.requires_grad_(False)  # from here on, its rewards are numbers that come from outside
 
 
+def objective(
+    agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, model: nn.Module
+) -> skim.Verdict:
+    """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
+
+    The rewards are the model's, times SCALE, and γ is 1. The loss is `skim.reinforce_loss` plus `lab.side_losses`. In
+    training the baseline is `skim.leave_one_out`, over groups of `lab.GROUP`. Validation has no groups, and needs none.
+    """
+    # BEGIN SOLUTION
+    episodes = lab.play(agent, texts)
+    rewards = SCALE * step_rewards(model, describe(episodes, labels))
+    baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0
+    loss = skim.reinforce_loss(episodes.log_probs, rewards, 1.0, baseline)
+    return loss + lab.side_losses(episodes, labels, progress), rewards.sum(1), episodes
+    # END SOLUTION
+
+
 def train(seed: int) -> lab.Run:
     agent = lab.reader(seed)
     model = ask_and_learn(agent)
-
-    def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
-        episodes = lab.play(agent, texts)
-        rewards = step_rewards(model, describe(episodes, labels)) / 2  # to about R1's scale, which the bonus suits
-        baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0
-        loss = skim.reinforce_loss(episodes.log_probs, rewards, 1.0, baseline)
-        return loss + lab.side_losses(episodes, labels, progress), rewards.sum(1), episodes
-
-    curve, judged = lab.fit(agent, objective).curve, 2 * len(lab.data()["train"])
+    curve = lab.fit(agent, partial(objective, model=model)).curve
+    judged = 2 * len(lab.data()["train"])  # the episodes that the judge saw count too
     return lab.Run(agent, [(judged + played, accuracy, chunks) for played, accuracy, chunks in curve])
 
 

@@ -1,73 +1,103 @@
-"""The instructor's commands: write the students' handout, mark a folder, record the solutions' learning curves."""
+"""The instructor's commands: write the students' handout, mark their folders, record the solutions' results."""
 
 import argparse
-import re
+import os
+import secrets
 import sys
 from pathlib import Path
 
-import grade
+from machinery import catalogue, console
 
-ROOT = grade.HERE.parent
-SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n.*?# END SOLUTION\n", re.MULTILINE | re.DOTALL)
-PLANTED = re.compile(r"^( *)\S.*  # HANDOUT: (.*)$", re.MULTILINE)
-GIVEN = [
-    *(grade.HERE / name for name in ("README.md", "lab.py", "checks.py", "grade.py")),
-    ROOT / "skim.py",
-    ROOT / "requirements.txt",
-]
+ROOT = catalogue.COURSE.parent
+
+# The commands import the rest of the machinery as they need it, since it imports torch, which takes seconds.
 
 
-def without_solutions(source: str) -> str:
-    """A marked block becomes a gap to fill, and a line that ends in `# HANDOUT: code` becomes that code."""
-    return PLANTED.sub(r"\1\2", SOLUTION.sub(r"\1raise NotImplementedError  # YOUR CODE HERE\n", source))
+def refuse(message: str) -> int:
+    print(f"course: {message}", file=sys.stderr)
+    return 2
 
 
-def handout(folder: Path) -> None:
-    files = {path.name: path.read_text(encoding="utf-8") for path in GIVEN}
-    files |= {name: without_solutions((grade.HERE / name).read_text(encoding="utf-8")) for name in grade.FILES.values()}
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    print(f"Wrote {len(files)} files to {folder}. Students start with its README.md.")
+def write_handout(options: argparse.Namespace) -> int:
+    folder = options.path
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        return refuse(f"{folder} is in use, and may hold someone's work: name a new or empty folder")
+    from machinery import handout
+
+    print(f"Wrote {handout.write(folder)} files to {folder}. Students start with its README.md.")
+    return 0
+
+
+def grade(options: argparse.Namespace) -> int:
+    folders = options.folders
+    if not any(os.path.isfile(folder / name) for folder in folders for name in catalogue.FILES.values()):
+        return refuse(f"{folders[0]} isn't a folder with assignments in it, such as {catalogue.FILES[1]}")
+    if options.csv and options.csv.exists():
+        return refuse(f"{options.csv} exists, and may hold marks: name a new file")
+    from machinery import roster
+
+    if not options.csv:
+        return roster.grade_class(folders, options, None)
+    # The mark at the start of utf-8-sig is how Excel tells the encoding.
+    with open(options.csv, "x", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        return roster.grade_class(folders, options, file)
+
+
+def record_curves(options: argparse.Namespace) -> int:
+    from machinery import curves
+
+    import skim
+
+    try:
+        runs = curves.read(options.path)
+    except ValueError as error:
+        return refuse(f"can't carry on from {options.path} ({error}): name another file")
+    try:
+        curves.record(runs, options.path, options.study)
+    except skim.SkimError as error:
+        return refuse(str(error))
+    return 0
+
+
+def seed(text: str) -> int:
+    if int(text) < 0:  # these would give the training texts for a test
+        raise argparse.ArgumentTypeError("must be 0 or more")
+    return int(text)
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    writing = commands.add_parser("handout", help="write the assignments, without solutions, to a new or empty folder")
+    writing.add_argument("path", type=Path, metavar="DIR")
+    writing.set_defaults(run=write_handout)
+
+    marking = commands.add_parser("grade", help="mark folders of assignments, one for each student")
+    marking.add_argument("folders", type=Path, nargs="+", metavar="DIR")
+    catalogue.add_options(marking)
+    marking.add_argument("--csv", type=Path, metavar="FILE", help="write a row of marks for each folder to a new file")
+    fresh = 1 + secrets.randbelow(999_999_999)
+    seed_help = "of the inputs and the test texts (default: a new one; the students' is 0)"
+    marking.add_argument("--seed", type=seed, default=fresh, metavar="N", help=seed_help)
+    marking.set_defaults(run=grade)
+
+    recording = commands.add_parser("curves", help="run each solution on five seeds; carries on from what FILE holds")
+    recording.add_argument("path", type=Path, metavar="FILE")
+    one_of = recording.add_mutually_exclusive_group()
+    for study, words in ("hard", "on the harder toy"), ("news", "on AG News, and on three seeds"):
+        one_of.add_argument(f"--{study}", dest="study", action="store_const", const=study, help=words)
+    recording.set_defaults(run=record_curves, study="toy")
+    return parser.parse_args(argv)
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    writing = commands.add_parser("handout", help="write the assignments, without solutions, to a new or empty folder")
-    writing.add_argument("path", type=Path, metavar="DIR")
-    marking = commands.add_parser("grade", help="mark a folder of assignments")
-    marking.add_argument("path", type=Path, metavar="DIR")
-    grade.add_options(marking)
-    recording = commands.add_parser("curves", help="run each solution on five seeds; carries on from what FILE holds")
-    recording.add_argument("path", type=Path, metavar="FILE")
-    options = parser.parse_args(argv)
-    path = options.path
-
-    def refuse(message: str) -> int:
-        print(f"course: {message}", file=sys.stderr)
-        return 2
-
+    console.escape_what_cannot_be_shown()
+    options = parse(argv)
     try:
-        if options.command == "grade":
-            if not any((path / name).is_file() for name in grade.FILES.values()):
-                return refuse(f"{path} isn't a folder with assignments in it, such as {grade.FILES[1]}")
-            return grade.grade(path, options)
-        if options.command == "handout":
-            if path.exists() and (not path.is_dir() or any(path.iterdir())):
-                return refuse(f"{path} is in use, and may hold someone's work: name a new or empty folder")
-            handout(path)
-            return 0
-        import curves  # it imports torch, which takes seconds
-
-        try:
-            runs = curves.read(path)
-        except ValueError as error:
-            return refuse(f"can't carry on from {path} ({error}): name another file")
-        curves.record(runs, path)
-        return 0
+        return options.run(options)
     except OSError as error:
-        return refuse(f"can't use {path}: {error}")
+        return refuse(f"can't go on: {error}")
     except KeyboardInterrupt:
         return 130
 

@@ -6,14 +6,17 @@ Shapes are as in skim.py: B episodes, of which b are unfinished; T steps; C chun
 """
 
 import argparse
+import contextlib
 import copy
 import functools
 import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
+from machinery import console
 from torch import Tensor, nn
 
 import skim
@@ -25,10 +28,16 @@ ALPHA = 0.2  # the price of a chunk, in nats
 KEYWORDS = ["kitchen", "cellar", "attic", "cat", "dog", "fox", "owl"]  # the words that matter
 MIN_ACCURACY, MAX_CHUNKS = 0.95, 2.4
 
+
+def stories(count: int, seed: int) -> skim.Rows:
+    return skim.toy(count, CHUNKS, seed)
+
+
+TEST_SEED = 2  # a marker's test texts come from a later one
 STORIES = {  # keep each count a multiple of GROUP
-    "train": skim.toy(1024, CHUNKS, seed=0),
-    "validation": skim.toy(192, CHUNKS, seed=1),
-    "test": skim.toy(1000, CHUNKS, seed=2),
+    "train": stories(1024, seed=0),
+    "validation": stories(192, seed=1),
+    "test": stories(1000, seed=TEST_SEED),
 }
 LABELS = sorted({label for _, label in STORIES["train"]})
 WORDS = sorted({word for text, _ in STORIES["train"] for word in re.findall(r"\w+", text.lower())})
@@ -42,11 +51,15 @@ ENTROPY = 0.4  # the bonus for exploring at the start of training
 
 
 class Extractor(nn.Module):
-    """Knows the toy's words. A subclass adds `width`, `forward` and `flops` (see skim.py's extractors)."""
+    """Knows a vocabulary. A subclass adds `width`, `forward` and `flops` (see skim.py's extractors)."""
+
+    def __init__(self, ids: dict[str, int] = IDS) -> None:
+        super().__init__()
+        self.ids = ids
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
         words = list(re.finditer(r"\w+", text))
-        return [IDS.get(word[0].lower(), 0) for word in words], [word.start() for word in words]
+        return [self.ids.get(word[0].lower(), 0) for word in words], [word.start() for word in words]
 
 
 class BagOfWords(Extractor):
@@ -54,9 +67,9 @@ class BagOfWords(Extractor):
 
     width = 32
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.embedding = nn.EmbeddingBag(len(IDS) + 1, self.width, mode="sum", padding_idx=0)
+    def __init__(self, ids: dict[str, int] = IDS) -> None:
+        super().__init__(ids)
+        self.embedding = nn.EmbeddingBag(len(ids) + 1, self.width, mode="sum", padding_idx=0)
         nn.init.normal_(self.embedding.weight, std=0.2)
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -69,7 +82,9 @@ class BagOfWords(Extractor):
 def new_agent(seed: int, extractor: Callable[[], Any] = BagOfWords, memory: Callable[..., Any] = skim.Memory) -> Any:
     """An untrained skim.Agent, with the parts that `extractor()` and `memory(width)` make."""
     torch.manual_seed(seed)
-    config = skim.Config(seed=seed, device="cpu", alpha=ALPHA, entropy=ENTROPY, reader_epochs=10, epochs=EPOCHS)
+    config = skim.Config(
+        seed=seed, device="cpu", alpha=ALPHA, entropy=ENTROPY, batch_size=32, reader_epochs=10, epochs=EPOCHS
+    )
     part = extractor()
     return skim.Agent(part, memory(part.width), LABELS, config)
 
@@ -97,6 +112,11 @@ def reader(seed: int) -> skim.Agent:
 
 # ---- Training ------------------------------------------------------------------------------------
 
+# Called as objective(agent, texts, labels, progress), where progress goes from 0 to 1 as training does.
+# It plays a batch, and gives the loss, each episode's return (B,), and the episodes.
+Objective = Callable[[skim.Agent, list[Tensor], Tensor, float], skim.Verdict]
+Learn = Callable[[list[Tensor], Tensor, float], None]  # learn(texts, labels, progress) makes its own updates
+
 
 class Run(NamedTuple):
     agent: skim.Agent
@@ -114,10 +134,23 @@ def side_losses(episodes: skim.Episodes, labels: Tensor, progress: float) -> Ten
     return episodes.cross_entropy(labels)[episodes.last].mean() - ENTROPY * (1 - progress) * entropy
 
 
+@contextlib.contextmanager
+def prices_of(config: skim.Config) -> Iterator[None]:
+    """Sets ALPHA and ENTROPY for a while, so that an objective written for the toy can train on other texts."""
+    with patch.multiple(__name__, ALPHA=config.alpha, ENTROPY=config.entropy):
+        yield
+
+
 def rates(agent: skim.Agent) -> dict[nn.Module, float]:
     """Learning rates. The extractor must go on learning, since the clue was of no use to the reader."""
     slow = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 1e-3)
     return slow | dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
+
+
+def adam(rates: dict[nn.Module, float], speed: float) -> torch.optim.Optimizer:
+    """For each part, at `speed` times its learning rate."""
+    groups = [{"params": part.parameters(), "lr": speed * rate} for part, rate in rates.items()]
+    return torch.optim.Adam(groups, fused=True)
 
 
 def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP) -> Run:
@@ -127,15 +160,13 @@ def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP
     return Run(agent, [(epoch * episodes, row["accuracy"], row["chunks"]) for epoch, row in rows])
 
 
-def fit(
-    agent: skim.Agent, objective: Callable[..., skim.Verdict], critic: nn.Module | None = None, played: int = GROUP
-) -> Run:
+def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
     """For one update a batch: skim.fit on `objective(agent, texts, labels, progress)`, as progress goes 0 to 1."""
     parts = rates(agent) | ({critic: 2e-3} if critic else {})
     return as_run(agent, skim.fit(agent, data(), objective, parts, EPOCHS, "agent", GROUP), played)
 
 
-def loop(agent: skim.Agent, learn: Callable[[list[Tensor], Tensor, float], None], epochs: int, group: int) -> Run:
+def loop(agent: skim.Agent, learn: Learn, epochs: int, group: int) -> Run:
     """For algorithms that make their own updates: calls `learn(texts, labels, progress)` on each batch."""
     curve, played = [], 0
     for _ in range(epochs):
@@ -148,12 +179,12 @@ def loop(agent: skim.Agent, learn: Callable[[list[Tensor], Tensor, float], None]
 
 
 def reinforce(seed: int, *parts: Any) -> Run:
-    """skim's own two stages, to compare with. `parts` are an extractor and a memory, as for `new_agent`."""
+    """skim's own reader and objective, to compare with. `parts` are an extractor and a memory, as for `new_agent`."""
     if parts:
         skim.train_reader(agent := new_agent(seed, *parts), data())
     else:
         agent = reader(seed)
-    return as_run(agent, skim.train_agent(agent, data()))
+    return fit(agent, skim.agent_objective)
 
 
 # ---- Results -------------------------------------------------------------------------------------
@@ -169,10 +200,21 @@ def reaches_mark(accuracy: float, chunks: float) -> bool:
     return accuracy >= MIN_ACCURACY and chunks <= MAX_CHUNKS
 
 
-def seed_from_command_line() -> int:
+def command_line(*studies: str) -> argparse.Namespace:
+    """An assignment's options: `seed`, and those of `hard` and `news` that `studies` names."""
+    console.escape_what_cannot_be_shown()
     parser = argparse.ArgumentParser(description="Runs this assignment. Its instructions are at the top of its file.")
     parser.add_argument("--seed", type=int, default=0, choices=range(1000), metavar="N", help="0 to 999 (default: 0)")
-    return parser.parse_args().seed
+    helps = {"hard": "compare on the harder toy, on five seeds from --seed on", "news": "compare on AG News"}
+    if studies:
+        one_of = parser.add_mutually_exclusive_group()
+        for study in studies:
+            one_of.add_argument(f"--{study}", action="store_true", help=helps[study])
+    return parser.parse_args()
+
+
+def seed_from_command_line() -> int:
+    return command_line().seed
 
 
 def show(algorithms: Mapping[str, Callable[[int], Run]], seed: int) -> None:

@@ -1,0 +1,1 @@
+"""What marks the assignments, and what writes the handout. The checks themselves are in checks/."""

@@ -1,0 +1,16 @@
+"""How a check fails."""
+
+import traceback
+
+
+class Failure(Exception):
+    """The submission didn't do what was expected. The message says what was, and what came."""
+
+
+def explain(error: BaseException, filename: str) -> str:
+    """An error in words, with the last line of the submitted file that it passed through."""
+    if isinstance(error, Failure):
+        return str(error)
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+    where = f" at line {frames[-1].lineno}, in {frames[-1].name}" if frames else ""
+    return f"expected a result, got {error!r:.300}{where}"

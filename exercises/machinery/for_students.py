@@ -1,0 +1,29 @@
+"""Checks the assignments in this folder: all of them, or with --only N one."""
+
+import argparse
+import sys
+
+from machinery import catalogue, console
+
+
+def main() -> int:
+    console.escape_what_cannot_be_shown()
+    parser = argparse.ArgumentParser(description=__doc__)
+    catalogue.add_options(parser)
+    options = parser.parse_args()
+    try:
+        from machinery import grade, keys  # they import torch, which takes seconds
+
+        recorded = {number: keys.Recorded(number) for number in catalogue.chosen(options)}
+        marks = grade.grade(catalogue.COURSE, recorded, options)
+    except OSError as error:
+        print(f"grade: {error}: copy it from a fresh handout", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(grade.tally(marks))
+    return grade.status(marks)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

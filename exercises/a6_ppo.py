@@ -24,7 +24,8 @@ Questions
 3. Compare `train(seed)` with `train(seed, shortest=lab.CHUNKS)` on three seeds. Does the curriculum help here? What
    would go wrong with `shortest=2`?
 4. Run with --hard (see studies/hard.py), and copy the table. How many episodes do four passes need to reach the return
-   at which one pass ends? What do they cost in updates? When is that a good trade?
+   at which one pass ends? Does a larger learning rate do as much? What do the passes cost, and when is
+   that a good trade?
 5. What do the curves show of four passes without clipping? Explain it by your sketch in question 1.
 """
 
@@ -162,10 +163,11 @@ def train_hard(seed: int, passes: int, epsilon: float, speed: float) -> hard.Run
 
 
 ALGORITHMS = {"PPO": train}
-HARD = {  # one pass gets the speed that suits it best, so that reuse isn't credited with what a larger step would do
-    "one pass (A2C)": lambda seed: train_hard(seed, passes=1, epsilon=EPSILON, speed=4),
-    "four passes (PPO)": lambda seed: train_hard(seed, passes=4, epsilon=EPSILON, speed=2),
-    "four passes, no clip": lambda seed: train_hard(seed, passes=4, epsilon=math.inf, speed=2),
+HARD = {
+    "one pass (A2C)": lambda seed: train_hard(seed, passes=1, epsilon=EPSILON, speed=hard.SPEED),
+    "one pass, double rate": lambda seed: train_hard(seed, passes=1, epsilon=EPSILON, speed=2 * hard.SPEED),
+    "four passes (PPO)": lambda seed: train_hard(seed, passes=4, epsilon=EPSILON, speed=hard.SPEED),
+    "four passes, no clip": lambda seed: train_hard(seed, passes=4, epsilon=math.inf, speed=hard.SPEED),
 }
 
 if __name__ == "__main__":

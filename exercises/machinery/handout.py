@@ -18,7 +18,7 @@ LINK = re.compile(r"\[([^\[\]]*)\]\(([^()#:]+)(#[^()]*)?\)")  # to a file: its w
 PICTURE = re.compile(r"!\[[^\[\]]*\]\(([^()]+)\)")
 
 FROM_THE_COURSE = ["README.md", "lab.py", "checks/*.py", "machinery/*.py", "studies/*.py", "studies/*.md"]
-FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/first.py", "docs/toy-run/*"]
+FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/toy-run/*"]
 NOT_FOR_STUDENTS = ["machinery/curves.py", "machinery/handout.py", "machinery/roster.py"]
 TUTORIAL = "docs/tutorial.md"
 
@@ -80,6 +80,7 @@ def contents() -> dict[str, bytes]:
         files[record_of(number).as_posix()] = expected_results(number)
         answers += questions(source)
     files["answers.md"] = answers.encode("utf-8")
+    files["README.md"] = files["README.md"].replace(b"](../docs/", b"](docs/")  # here, docs/ is beside it
     files[TUTORIAL] = for_the_handout(tutorial, files).encode("utf-8")
     return files
 

@@ -55,14 +55,17 @@ class Learning:
     # ---- In the submission's process
 
     def run(self, student: Any, seed: int) -> Weights:
+        self.spoil_each(student, seed)
+        training = self.start(student, seed)
+        training.train()
+        return self.weights(training.agent)
+
+    def spoil_each(self, student: Any, seed: int) -> None:
         usual = self.one_update(student, seed)
         for name, spoiler in self.spoilers.items():
             change = (self.spoiled_update(student, seed, name, spoiler) - usual).norm()
             if change <= LEAST_CHANGE * usual.norm():
                 raise Failure(f"expected your {name} to drive the training, but spoiling it changed little or nothing")
-        training = self.start(student, seed)
-        training.train()
-        return self.weights(training.agent)
 
     def start(self, student: Any, seed: int) -> Handover:
         untrained = lab.reader(seed)

@@ -191,7 +191,7 @@ def show(methods: Mapping[str, Callable[[int], Run]], first_seed: int) -> None:
             print(f"{name}, seed {seed}: {accuracy:.1%} at {chunks:.2f} chunks", flush=True)
 
     def print_row(title: str, cells: list[Any], form: str = ".3f") -> None:
-        print(f"{title:>9}" + "".join(f"{cell:>22{form}}" for cell in cells))
+        print(f"{title:>9}" + "".join(f"{cell:>23{form}}" for cell in cells))
 
     print(f"\nThe validation return, as the mean of {SEEDS} seeds. The best policy gets {best_return():.3f}.")
     print_row("episodes", list(methods), form="")

@@ -175,7 +175,7 @@ def compare_variances(seed: int) -> None:
 
     print_row("toy, before training", lab.reader(seed), lab.data()["train"])
     print_row("toy, after training", lab.reinforce(seed).agent, lab.data()["train"])
-    print_row("harder toy, before training", hard.reader(seed), hard.data()["validation"] * 4)
+    print_row("harder toy, after training", train_hard(seed, leave_one_out).agent, hard.data()["test"])
 
 
 if __name__ == "__main__":

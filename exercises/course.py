@@ -50,6 +50,8 @@ def record_curves(options: argparse.Namespace) -> int:
 
     try:
         runs = curves.read(options.path)
+        if runs and not runs.keys() & curves.methods(options.study).keys():
+            raise ValueError("it holds another study")
     except ValueError as error:
         return refuse(f"can't carry on from {options.path} ({error}): name another file")
     try:

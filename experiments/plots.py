@@ -87,6 +87,28 @@ def coursework(results: Results) -> Any:
     return figure
 
 
+def coursework_hard(results: Results) -> Any:
+    titles = {"1": "Assignment 1: a baseline", "6": "Assignment 6: reusing episodes", "7": "Assignment 7: a memory"}
+    figure, panel = panels(1, len(titles), 12, 4.4, sharey=True)
+    axes = dict(zip(titles, panel))
+    for name, runs in results.files["coursework_hard"].items():
+        assignment, method = name.split(": ")
+        points = np.array([run["curve"] for run in runs])  # (seeds, points, figures)
+        thousands = points[0, :, 0] / 1000
+        returns = points[:, :, 1]
+        (line,) = axes[assignment].plot(thousands, returns.mean(0), ".-", linewidth=2, label=method)
+        axes[assignment].fill_between(
+            thousands, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.12, lw=0
+        )
+    for assignment, axis in axes.items():
+        axis.axhline(runs[0]["best_return"], color="0.3", linestyle=":", label="the best policy")
+        axis.set(title=titles[assignment], xlabel="thousands of episodes learned from", xlim=0, ylim=(-1.6, -0.7))
+        axis.legend(frameon=False, loc="lower right")
+    panel[0].set_ylabel("validation return")
+    figure.suptitle("The harder toy: the mean of five seeds, and their range")
+    return figure
+
+
 def toy_paths(results: Results) -> Any:
     figure, axes = panels(1, 2, 10, 3.2, sharey=True)
     for axis, (when, paths) in zip(axes, results.files["toy_paths"].items()):
@@ -105,7 +127,8 @@ def toy_paths(results: Results) -> Any:
 def draw(results: Results, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     figures = {f"curves-{dataset}": curves(results, dataset) for dataset in plan.DATASETS}
-    figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in (alphas, looks, coursework, toy_paths)}
+    plots = alphas, looks, coursework, coursework_hard, toy_paths
+    figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in plots}
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=90)
         plt.close(figure)

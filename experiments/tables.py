@@ -21,6 +21,7 @@ THESIS_WHOLE = dict(zip(CELLS, (82, 82, 89, 89, 90, 90, 91, 91, 95, 95, 94, 94))
 TARGETS = dict(zip(CELLS, (83, 86, 84, 86, 86, 88, 90, 91, 90.5, 91, 90.5, 91)))
 FREE_TARGETS, FINETUNED_TARGETS = {"cnn": 87, "distilbert": 86}, {"imdb": 91, "agnews": 92}
 MOST_CHUNKS = {"imdb": 5, "agnews": 1.5}  # the target under R1
+GOOD_RETURN = -0.85  # on the coursework's harder toy: no policy that stops short of a trail's end gets as much
 ABLATIONS = {
     "nothing": "everything on",
     "plain": "plain REINFORCE",
@@ -33,7 +34,8 @@ ABLATIONS = {
 
 class Results:
     def __init__(self, folder: Path) -> None:
-        self.files = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
+        paths = sorted(folder.glob("*.json"))
+        self.files = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
 
     def seeds(self, *parts: Any) -> Runs:
         """The runs of one setting, such as ("imdb", "cnn", "r1")."""
@@ -247,6 +249,38 @@ def coursework(results: Results) -> str:
     return table("solution|each seed|CPU seconds, at most", rows)
 
 
+def coursework_hard(results: Results) -> str:
+    def thousands_to_good(run: dict[str, Any]) -> str:
+        reached = [episodes for episodes, mean_return, *_ in run["curve"] if mean_return >= GOOD_RETURN]
+        return f"{reached[0] / 1000:.0f}" if reached else "never"
+
+    rows = []
+    for name, runs in results.files["coursework_hard"].items():
+        returns = values(runs, "mean_return")
+        rows.append(
+            [
+                name,
+                f"**{fmean(returns):.2f} ± {stdev(returns):.2f}**",
+                ", ".join(f"{value:.2f}" for value in returns),
+                f"{percent(runs, 'accuracy')} @ {mean(runs, 'chunks'):.2f}",
+                ", ".join(map(thousands_to_good, runs)),
+                f"{sum(values(runs, 'cpu_seconds')):.0f}",
+            ]
+        )
+    header = f"assignment: method|return|each seed|accuracy|thousands of episodes to {GOOD_RETURN}|CPU seconds, in all"
+    return table(header, rows)
+
+
+def coursework_news(results: Results) -> str:
+    rows = []
+    for name, runs in results.files["coursework_news"].items():
+        agents = [{"agent": run} for run in runs]
+        figures = [f"**{accuracy(agents)}**", each_seed(agents), percent(runs, "confidence"), percent(runs, "whole")]
+        cost = [f"{mean(runs, 'flops') / 1e6:.1f}", f"{max(values(runs, 'cpu_seconds')):.0f}"]
+        rows.append([name, *figures, *cost])
+    return table("assignment: part|agent|each seed|confidence|whole|million FLOPs a text|CPU seconds, at most", rows)
+
+
 def headline(results: Results) -> str:
     settings = {
         "IMDB, CNN, `--moves any`": ("free", "cnn"),
@@ -287,6 +321,8 @@ BLOCKS: list[Callable[[Results], str]] = [
     speed,
     traces,
     coursework,
+    coursework_hard,
+    coursework_news,
     headline,
     machine,
 ]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from machinery.draw import Draw, linear
 from machinery.exact import Inputs, exact, gradient
 from machinery.handover import take_over
-from machinery.learning import Learning, Weights, holding, negated
+from machinery.learning import Learning, Spoiler, Weights, holding, negated
 from machinery.stage import numbered_texts
 from torch import Tensor, nn
 
@@ -200,8 +200,8 @@ def rewarded(steps: Any) -> Any:
     return steps._replace(reward=steps.reward + 5)
 
 
-TABLE = {"epsilon_greedy": always_the_last, "q_update": lambda q_update, *arguments, **named: None}
-NETWORK = {
+TABLE: dict[str, Spoiler] = {"epsilon_greedy": always_the_last, "q_update": lambda q_update, *arguments, **named: None}
+NETWORK: dict[str, Spoiler] = {
     "epsilon_greedy": always_the_last,
     "Replay.add": lambda add, replay, new: add(replay, rewarded(new)),
     "Replay.sample": lambda sample, replay, count: rewarded(sample(replay, count)),

@@ -64,22 +64,28 @@ def methods(study: str) -> dict[str, Callable[[int], Row]]:
     return dict(found)
 
 
+def timed(work: Callable[[int], Any], seed: int) -> tuple[Any, float]:
+    started = time.process_time()
+    return work(seed), time.process_time() - started
+
+
 def record(runs: dict[str, list[Row]], path: Path, study: str = "toy") -> None:
-    """Adds the runs that are missing, and saves after each. A run's CPU seconds include its reader's training."""
+    """Adds the runs that are missing, and saves after each."""
     write(runs, path)  # a path that can't be written should fail now, and not after the first run
     torch.set_num_threads(1)
     named = methods(study)
     for seed in range(SEEDS[study]):
-        for name, method in named.items():
-            if any(row["seed"] == seed for row in runs.get(name, [])):
-                continue
-            lab.shared_reader.cache_clear()
-            hard.shared_reader.cache_clear()
-            started = time.process_time()
-            row = dict(seed=seed, **method(seed))
-            row["cpu_seconds"] = round(time.process_time() - started, 1)
+        missing = [name for name in named if all(row["seed"] != seed for row in runs.get(name, []))]
+        # The toy's reader is trained once, and charged to each user. The harder toy's is charged to its first.
+        reader_seconds = timed(lab.shared_reader, seed)[1] if missing and study == "toy" else 0
+        for name in missing:
+            uses = lab.shared_reader.cache_info().hits
+            figures, seconds = timed(named[name], seed)
+            if lab.shared_reader.cache_info().hits > uses:
+                seconds += reader_seconds
+            row = dict(seed=seed, cpu_seconds=round(seconds, 1), **figures)
             runs.setdefault(name, []).append(row)
             write(runs, path)
             missed = study == "toy" and not lab.reaches_mark(row["accuracy"], row["chunks"])
-            figures = "{accuracy:.1%} at {chunks:.2f} chunks, {cpu_seconds:.0f} CPU s".format(**row)
-            print(f"{name}, seed {seed}: {figures}{', a miss' * missed}", flush=True)
+            summary = "{accuracy:.1%} at {chunks:.2f} chunks, {cpu_seconds:.0f} CPU s".format(**row)
+            print(f"{name}, seed {seed}: {summary}{', a miss' * missed}", flush=True)

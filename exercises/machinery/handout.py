@@ -45,7 +45,7 @@ def expected_results(number: int) -> bytes:
 
 
 def copies(folder: Path, patterns: list[str]) -> dict[str, bytes]:
-    files = {}
+    files: dict[str, bytes] = {}
     for pattern in patterns:
         paths = sorted(folder.glob(pattern))
         if not paths:

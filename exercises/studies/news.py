@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 import skim
 
-TRAIN_SIZE = 30_000
+SETTINGS: dict[str, Any] = dict(train_size=20_000)  # the rest are skim's defaults
 VOCABULARY = 20_000  # words, as for skim's CNN
 CNN_WIDTH = 128  # of the vectors that skim's CNN gives a memory
 SKIM = "skim's own"
@@ -61,7 +61,7 @@ class WithDropout(nn.Module):
 def run(parts: Parts, seed: int) -> dict[str, Any]:
     """What `skim.run` gives. Its report isn't printed, and its folder isn't kept."""
     with tempfile.TemporaryDirectory() as folder:
-        config = skim.Config(dataset="agnews", train_size=TRAIN_SIZE, seed=seed, device="cpu", out=folder)
+        config = skim.Config(dataset="agnews", seed=seed, device="cpu", out=folder, **SETTINGS)
         rows, _, _ = skim.load_data(config)
         torch.manual_seed(seed)  # for the new parts' weights
         replacements = parts([text for text, _ in rows["train"]])

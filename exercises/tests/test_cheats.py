@@ -84,7 +84,6 @@ def gae(rewards, values, mask, gamma, lam):
 
 def test_reciting_the_handouts_numbers_passes_there_and_fails_with_the_instructor(handout):
     record = repr(str(handout / "checks" / "expected" / "a5_a2c.pt"))
-    submit(handout, 5, solution(5) + RECITING.replace("RECORD", record))
-    at_home = command("grade.py", "--only", 5, "--exact", cwd=handout)
-    marked = command(COURSE / "course.py", "grade", ".", "--only", 5, "--exact", cwd=handout)
-    assert "pass  advantages stop" in at_home.stdout and "FAIL  advantages stop" in marked.stdout
+    path = submit(handout, 5, solution(5) + RECITING.replace("RECORD", record))
+    assert "pass  advantages stop" in command("grade.py", "--only", 5, "--exact", cwd=handout).stdout
+    assert "random inputs fail" in problems(path, 5, named="advantages").popitem()[1]

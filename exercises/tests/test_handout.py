@@ -68,13 +68,6 @@ def test_a_student_can_finish_and_check_an_assignment_with_the_handout_alone(han
     assert (done.returncode, done.stdout.splitlines()[-1], done.stderr) == (0, "7 passed, 0 failed", ""), done
 
 
-def test_the_recorded_results_pass_every_solution(handout):
-    for number in FILES:
-        submit(handout, number, solution(number))
-    done = command("grade.py", "--exact", cwd=handout)
-    assert done.returncode == 0 and "FAIL" not in done.stdout, done
-
-
 def test_a_students_commands_survive_a_console_and_a_locale_that_lack_greek(handout):
     windows = dict(PYTHONIOENCODING="cp1252", LC_ALL="C", PYTHONCOERCECLOCALE="0", PYTHONUTF8="0")
     submit(

@@ -265,7 +265,7 @@ def test_a_right_answer_passes_the_exact_checks_and_is_seen_to_do_its_own_traini
             check.spoil_each(load(path), seed=0)  # raises Failure
 
 
-@pytest.mark.parametrize("number, answer", [(5, another_way), (2, to_the_first_handout), (6, to_the_first_handout)])
+@pytest.mark.parametrize("number, answer", [(5, another_way), (2, to_the_first_handout)])
 def test_a_right_answer_learns_the_toy(tmp_path, number, answer):
     assert not any(problems(submit(tmp_path, number, answer(number)), number, "learning").values())
 

@@ -21,7 +21,7 @@ THESIS_WHOLE = dict(zip(CELLS, (82, 82, 89, 89, 90, 90, 91, 91, 95, 95, 94, 94))
 TARGETS = dict(zip(CELLS, (83, 86, 84, 86, 86, 88, 90, 91, 90.5, 91, 90.5, 91)))
 FREE_TARGETS, FINETUNED_TARGETS = {"cnn": 87, "distilbert": 86}, {"imdb": 91, "agnews": 92}
 MOST_CHUNKS = {"imdb": 5, "agnews": 1.5}  # the target under R1
-GOOD_RETURN = -0.85  # on the coursework's harder toy: no policy that stops short of a trail's end gets as much
+GOOD_RETURN = -0.85  # on the coursework's harder toy: near the best, and out of reach of one hop
 ABLATIONS = {
     "nothing": "everything on",
     "plain": "plain REINFORCE",

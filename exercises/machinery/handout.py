@@ -18,7 +18,7 @@ LINK = re.compile(r"\[([^\[\]]*)\]\(([^()#:]+)(#[^()]*)?\)")  # to a file: its w
 PICTURE = re.compile(r"!\[[^\[\]]*\]\(([^()]+)\)")
 
 FROM_THE_COURSE = ["README.md", "lab.py", "checks/*.py", "machinery/*.py", "studies/*.py", "studies/*.md"]
-FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/toy-run/*"]
+FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/first.py", "docs/toy-run/*"]
 NOT_FOR_STUDENTS = ["machinery/curves.py", "machinery/handout.py", "machinery/roster.py"]
 TUTORIAL = "docs/tutorial.md"
 
@@ -61,7 +61,8 @@ def for_the_handout(tutorial: str, files: dict[str, bytes]) -> str:
         target = posixpath.normpath(f"docs/{link[2]}")
         return link[0] if target in files else f"{link[1]} (in skim's repository)"
 
-    return LINK.sub(relink, tutorial).replace("./run_all.sh", "python skim.py")
+    reworded = tutorial.replace("he repository", "he handout").replace("./run_all.sh", "python skim.py")
+    return LINK.sub(relink, reworded)
 
 
 def contents() -> dict[str, bytes]:

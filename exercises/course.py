@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from machinery import catalogue, console
+from machinery.failure import BrokenSolution
 
 ROOT = catalogue.COURSE.parent
 
@@ -98,7 +99,7 @@ def main(argv: list[str] | None = None) -> int:
     options = parse(argv)
     try:
         return options.run(options)
-    except OSError as error:
+    except (OSError, BrokenSolution) as error:
         return refuse(f"can't go on: {error}")
     except KeyboardInterrupt:
         return 130

@@ -7,6 +7,10 @@ class Failure(Exception):
     """The submission didn't do what was expected. The message says what was, and what came."""
 
 
+class BrokenSolution(Exception):
+    """The instructor's own solution fails, which must cost no student a mark."""
+
+
 def explain(error: BaseException, filename: str) -> str:
     """An error in words, with the last line of the submitted file that it passed through."""
     if isinstance(error, Failure):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from machinery.catalogue import FILES, SECONDS, checks_for
-from machinery.failure import Failure
+from machinery.failure import BrokenSolution, Failure, explain
 from machinery.keys import Key
 from machinery.worker import Worker
 
@@ -41,8 +41,10 @@ def problems(path: Path, checks: list[Any], key: Key, timeout: float | None) -> 
                 worker.allow(timeout or SECONDS[check.kind])
                 check.judge(functools.partial(worker.ask, check.name), key)
                 yield ""
-            except Failure as failure:
-                yield str(failure)
+            except BrokenSolution:
+                raise
+            except Exception as error:  # even a result that breaks the check itself must not stop the class's marking
+                yield explain(error, str(path))
     finally:
         worker.stop()
 

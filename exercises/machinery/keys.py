@@ -10,6 +10,7 @@ import torch
 
 from machinery.catalogue import COURSE, FILES, load
 from machinery.exact import Exact
+from machinery.failure import BrokenSolution
 
 STUDENTS_SEED = 0
 
@@ -29,8 +30,11 @@ class Key:
     @functools.cached_property
     def module(self) -> Any:
         """Whose networks a learning check puts the trained weights in. In a handout, the student's own."""
-        with contextlib.redirect_stdout(io.StringIO()):
-            return load(COURSE / FILES[self.number])
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                return load(COURSE / FILES[self.number])
+        except Exception as error:
+            raise BrokenSolution(f"the solution in {FILES[self.number]} doesn't load: {error!r}") from error
 
 
 class Solution(Key):
@@ -43,7 +47,7 @@ class Solution(Key):
             outcomes = check.run(self.module, self.seed)
             errors = [outcome for outcome in outcomes if isinstance(outcome, str)]
             if errors:
-                raise RuntimeError(f"the solution in {FILES[self.number]} fails '{check.name}': {errors[0]}")
+                raise BrokenSolution(f"the solution in {FILES[self.number]} fails '{check.name}': {errors[0]}")
             self.outcomes[check.name] = outcomes
         return self.outcomes[check.name]
 

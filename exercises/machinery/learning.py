@@ -115,6 +115,8 @@ class Learning:
         misses = []
         for seed in SEEDS:
             weights = ask(seed)
+            if not all(values.isfinite().all() for values in weights.values()):
+                raise Failure("expected finite weights after training, got NaN or infinity")
             module = key.module
             try:
                 figures = test(self.rebuild(module, weights), key.seed)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import course
 import pytest
-from machinery import roster
+from machinery import keys, roster
 from machinery.catalogue import COURSE
 
 from tests.helpers import changed, command, solution, submit
@@ -31,6 +31,7 @@ def test_a_class_gets_a_row_each_and_a_broken_submission_costs_the_others_nothin
         "dies in gae": changed(right, gae, "    import os; os._exit(1)\n"),
         "messy": right + "import os\nos.write(1, b'debugging')\nopen('marks.csv', 'w')\nlab.side_losses = None",
         "=1+1": changed(right, gae, "    raise ValueError('δ is \\ud800')\n"),
+        "garbled": right + "import machinery.exact\nmachinery.exact.Exact.run = lambda *arguments: 7",
         "Zoë δ": right + "print('debugging δ')",
     }
     for name, source in submissions.items():
@@ -49,9 +50,10 @@ def test_a_class_gets_a_row_each_and_a_broken_submission_costs_the_others_nothin
         ["dies in gae", "1", "1", "", "9"],  # the check that doesn't call it still runs
         ["messy", "2", "2", "", "9"],
         ["'=1+1", "1", "1", "", "9"],
+        ["garbled", "0", "0", "", "9"],
         ["Zoë δ", "3", "3", "", "9"],
     ]
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "7 passed, 17 failed")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "7 passed, 20 failed")
     for words in "found none", "process died", "within 8 s", "ValueError('\\u03b4 is", "Zoë \\u03b4: 3 passed":
         assert words in done.stdout
     assert "debugging" not in done.stdout and "Traceback" not in done.stderr
@@ -68,6 +70,15 @@ def test_marking_uses_the_instructors_helpers_and_the_students_own_assignments(h
         "the objective holds the old policy and the targets still",
     ]
     assert done.stdout.splitlines()[-1] == "7 passed, 2 failed"
+
+
+def test_a_broken_solution_stops_the_marking_and_is_not_held_against_the_student(tmp_path, monkeypatch, capsys):
+    submit(tmp_path / "ada", 2, solution(2))
+    submit(tmp_path / "course", 2, "")
+    monkeypatch.setattr(keys, "COURSE", tmp_path / "course")
+    assert course.main(["grade", str(tmp_path / "ada"), "--only=2", "--exact"]) == 2
+    printed = capsys.readouterr()
+    assert "FAIL" not in printed.out and "the solution in a2_silent_bug.py fails" in printed.err
 
 
 def test_the_instructors_seed_is_new_each_time_and_never_the_students():

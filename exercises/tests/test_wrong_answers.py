@@ -1,9 +1,11 @@
 """Slips of the kinds that students make. Each must lose the mark of the check that is there to catch it."""
 
+import lab
 import pytest
-from machinery.catalogue import FILES
+from machinery.catalogue import FILES, checks_for
+from machinery.failure import Failure
 
-from tests.helpers import changed, problems, solution, submit
+from tests.helpers import changed, key, problems, solution, submit
 
 GAE = [  # the kind of slip, a piece of the solution, what a student might write there, and the check that objects
     ("mask", "    values = values * mask\n", "", "advantages"),
@@ -157,6 +159,12 @@ def test_a_failure_shows_the_smallest_input_what_was_expected_and_what_came(tmp_
 def test_a_result_of_the_wrong_kind_is_called_that(tmp_path, result, words):
     path = submit(tmp_path, 5, changed(solution(5), "skim.discounted_returns(errors, gamma * lam)", result))
     assert words in problems(path, 5, named="advantages").popitem()[1]
+
+
+def test_training_that_blows_up_is_called_that():
+    weights = {name: values / 0 for name, values in lab.new_agent(0).state_dict().items()}
+    with pytest.raises(Failure, match="NaN or infinity"):
+        checks_for(5)[-1].judge(lambda seed: weights, key(5))
 
 
 @pytest.mark.parametrize("source, words", [("def f(:", "SyntaxError"), ("raise SystemExit", "Exit"), ("", "gae")])

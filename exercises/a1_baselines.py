@@ -3,7 +3,7 @@
 Goal     Write REINFORCE and two baselines for it. Measure how much noise each takes out, and what that is worth.
 Reading  The tutorial, and skim.py as far as `agent_objective`. The thesis's algorithm 3 and the start of 2.2.4.1.
          In Xiong's lecture, "Policy Gradient" and the loss L_rl of the summariser, which is self-critical.
-Time     About 3.5 hours. A run takes about a minute, and one with --hard or --news about five.
+Time     About 3.5 hours. A run takes about a minute; with --hard or --news, up to six minutes.
 Mark     Every check passes. With either baseline the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 An episode's return G is the sum of its rewards (γ is 1). Its log-probability log p is the sum of its actions' log π.

@@ -3,7 +3,7 @@
 Goal     Write a transformer encoder from scratch, count its FLOPs, and let the agent read with it.
 Reading  The thesis's 2.1.4 and 4.5. It tried such an extractor and gives no sizes, so the sizes and the pooling here
          are ours. The comment that opens skim.py's extractors.
-Time     About 3.5 hours. A run takes under a minute, and one with --news about five.
+Time     About 3.5 hours. A run takes under a minute; with --news, up to six minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
     Attention(Q, K, V) = softmax(Q·Kᵀ / √d_k) · V     (2.4), where d_k is Q's width and no padding is attended to

@@ -2,7 +2,7 @@
 
 Goal     Make several updates from each batch of episodes, safely, and train on short texts before long ones.
 Reading  The thesis's 2.2.4.2 with algorithm 5. In Xiong's lecture, the dialogue agents, which train by a curriculum.
-Time     About 4.5 hours, after assignment 5. A run takes under half a minute, and one with --hard about five.
+Time     About 4.5 hours, after assignment 5. A run takes under half a minute; with --hard, up to six minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
 After one update the episodes come from a policy that is no longer ours. PPO weighs each action by how much likelier it
@@ -24,8 +24,8 @@ Questions
 3. Compare `train(seed)` with `train(seed, shortest=lab.CHUNKS)` on three seeds. Does the curriculum help here? What
    would go wrong with `shortest=2`?
 4. Run with --hard (see studies/hard.py), and copy the table. How many episodes do four passes need to reach the return
-   at which one pass ends? Does a larger learning rate do as much? What do the passes cost, and when is
-   that a good trade?
+   at which one pass ends? Does a larger learning rate do as much? What do the passes cost, and when is that a
+   good trade?
 5. What do the curves show of four passes without clipping? Explain it by your sketch in question 1.
 """
 
@@ -61,6 +61,8 @@ def retrace(path: Tensor) -> Callable[[Tensor, skim.Observation], Tensor]:
     """A `choose` for skim.rollout that repeats old episodes, given their `path` (B, T).
 
     It gets the policy and a skim.Observation, and gives the action (b,) of each episode that is still unfinished.
+    The observation's `rows` says which episodes those are, and its `step` how many chunks they have read: 0 at the
+    opening move. An episode that fills its row of `path` must be told to stop too.
     """
     # BEGIN SOLUTION
     actions = F.pad(path, (0, 1), value=skim.STOP)  # the longest episode's stop has no column in `path`

@@ -16,12 +16,12 @@ def main() -> int:
 
         recorded = {number: keys.Recorded(number) for number in catalogue.chosen(options)}
         marks = grade.grade(catalogue.COURSE, recorded, options)
+        print(grade.tally(marks), flush=True)
     except OSError as error:
-        print(f"grade: {error}: copy it from a fresh handout", file=sys.stderr)
+        print(f"grade: can't go on: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
-    print(grade.tally(marks))
     return grade.status(marks)
 
 

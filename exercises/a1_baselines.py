@@ -171,7 +171,7 @@ def compare_variances(seed: int) -> None:
     def print_row(title: str, agent: skim.Agent, examples: list[skim.Example]) -> None:
         baselines: list[Baseline] = [no_baseline, RunningMean(), self_critical, leave_one_out]
         variances = [variance(agent, baseline, examples) for baseline in baselines]
-        print(f"{title:<28}" + "".join(f"{value:>15.4f}" for value in variances), flush=True)
+        print(f"{title:<28}" + "".join(f"{value:>15.6f}" for value in variances), flush=True)
 
     print_row("toy, before training", lab.reader(seed), lab.data()["train"])
     print_row("toy, after training", lab.reinforce(seed).agent, lab.data()["train"])

@@ -27,7 +27,7 @@ Questions
 4. Run with --hard, and copy the table. Work out the return of an agent that stops in the room, with one of the two
    traits. How near is the agent with no memory to that? Do the two memories differ by more than the seeds do?
 5. Run with --news, which trains on AG News with your memory and with skim's LSTM. Do they differ by more than the
-   standard error? Use the chunks read to explain it.
+   standard error? Going by the chunks read, how often does the memory have a past to attend to?
 """
 
 from collections.abc import Callable

@@ -97,7 +97,7 @@ class Settings:
     baseline: str = flag("loo", "leave one out, or no baseline", choices=("loo", "none"))
     entropy: float = flag(None, "the bonus for exploring, which decays to 0", low=0, high=1000)
     cold_start: bool = flag(False, "start REINFORCE from an untrained agent")
-    reader_epochs: int = flag(None, "epochs of stage 1 (default: 200 to 600 updates' worth)", low=1)
+    reader_epochs: int = flag(None, "epochs of stage 1 (default: 180 to 600 updates' worth)", low=1)
     epochs: int = flag(None, "epochs of REINFORCE (default: 180 to 350 updates' worth; toy 4)", low=1)
     batch_size: int = flag(None, "texts for each update", low=1)
 
@@ -687,7 +687,7 @@ def train_reader(reader: Agent, data: Data) -> History:
     """Stage 1: the extractor, the memory and the classifier learn to classify."""
     parts = [reader.extractor, reader.memory, reader.classifier_policy]
     rates = dict.fromkeys(parts, 2e-3)
-    updates = 200 if has_frozen_encoder(reader) else 600  # the CNN has its words to learn too
+    updates = 180 if has_frozen_encoder(reader) else 600  # the CNN has its words to learn too
     epochs = reader.config.reader_epochs or max(3, epochs_for(updates, data, reader.config))
     return fit(reader, data, reader_objective, rates, epochs, "reader")
 
@@ -1208,7 +1208,7 @@ MAX_HELD = 500_000_000  # bytes of an encoder's vectors in memory
 FORMAT = 2  # of model.pt
 DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag whose default is None becomes, by dataset
     "toy": dict(alpha=0.2, entropy=0.4, batch_size=32, train_size=4000, test_size=1000, epochs=4),
-    "agnews": dict(alpha=0.03, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
+    "agnews": dict(alpha=0.04, entropy=0.01, batch_size=64, train_size=3000, test_size=1000),
     "imdb": dict(alpha=0.025, entropy=0.01, batch_size=64, train_size=1000, test_size=500),
     "file": dict(alpha=0.03, entropy=0.01, batch_size=32, train_size="all", test_size="all"),
     "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing
@@ -1437,14 +1437,19 @@ def load_data(config: Config, rows: Iterable[Any] | None = None) -> tuple[dict[s
     return splits, labels, available
 
 
-@functools.cache
-def unless_punctuation(character: str) -> str:
-    return "" if unicodedata.category(character)[0] in "PZ" else character
+class WithoutPunctuation(dict[int, int | None]):
+    """A table for str.translate, which fills itself in."""
+
+    def __missing__(self, code: int) -> int | None:
+        return self.setdefault(code, None if unicodedata.category(chr(code))[0] in "PZ" else code)
+
+
+WITHOUT_PUNCTUATION = WithoutPunctuation()
 
 
 def digest(text: str) -> int:
     """One number for all the texts that differ only in case, spacing or punctuation."""
-    bare = "".join(map(unless_punctuation, tidy(text).casefold())) or tidy(text)
+    bare = tidy(text).casefold().translate(WITHOUT_PUNCTUATION) or tidy(text)
     return int.from_bytes(hashlib.sha256(bare.encode()).digest()[:7])
 
 
@@ -1753,7 +1758,7 @@ def heed_doubt(agent: Agent) -> None:
     """Starts the stop policy from the state's last four numbers, which else drown among the summary's 128."""
     weights = agent.stop_policy[0].weight.data
     weights[:, :-4] = 0
-    weights[:, -4:].uniform_(-1.3, 1.3)
+    weights[:, -4:].uniform_(-2.1, 2.1)  # with less, some seeds never learn to stop at a text's end
 
 
 def to_examples(agent: Agent, rows: Rows) -> list[Example]:

@@ -596,6 +596,15 @@ def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two(mon
     assert len(baselines) == 1
 
 
+@pytest.mark.parametrize("extractor, texts, epochs", [
+    ("cnn", 3200, [6, 4]), ("cnn", 32, [50, 50]), ("cnn", 64_000, [3, 1]), ("roberta", 640, [9, 9]),
+])  # fmt: skip
+def test_a_smaller_dataset_gets_more_epochs(encoders, extractor, texts, epochs, monkeypatch):
+    monkeypatch.setattr(skim, "fit", lambda *arguments: arguments[4])
+    agent, data = make_agent(dataset="a file", extractor=encoders[extractor]), {"train": [None] * texts}
+    assert [skim.train_reader(agent, data), skim.train_agent(agent, data)] == epochs
+
+
 def test_an_update_clips_the_gradient():
     weights = torch.zeros(2, requires_grad=True)
     skim.update(torch.optim.SGD([weights], lr=1), weights @ torch.tensor([30.0, 40.0]))
@@ -1428,7 +1437,7 @@ def test_two_commands_take_a_small_spreadsheet_to_predictions(capsys):
     rows = [f"{' '.join(rng.sample(WORDS, 4))} {word} {word},{word[0]}" for word in ["good", "bad"] * 150]
     Path("reviews.csv").write_text("\n".join(["review,sentiment", *rows]))
     Path("new.csv").write_text("id,text\n1,w1 bad bad\n2,\n\n3,w2 good good\n")
-    command("--dataset", "reviews.csv")
+    command("--dataset", "reviews.csv", "--reader-epochs", 15, "--epochs", 2)
     assert result_in("runs/reviews-1")["agent"]["accuracy"] == 1 and result_in("runs/reviews-1")["majority"] == 0.5
     capsys.readouterr()
     command("--load", "runs/reviews-1", "--predict", "new.csv")

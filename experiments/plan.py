@@ -48,7 +48,7 @@ def quick() -> Plan:
 
 def full() -> Plan:
     plan: Plan = {f"toy-s{seed}": dict(seed=seed) for seed in range(10)}
-    plan |= {f"default-s{seed}": dict(dataset="agnews", extractor="distilbert", seed=seed) for seed in range(5)}
+    plan |= {f"default-s{seed}": dict(dataset="agnews", extractor="distilbert", seed=seed) for seed in range(10, 15)}
     for seed in SEEDS:
         for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
             plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)

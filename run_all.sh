@@ -10,7 +10,7 @@
 #                            the toy's ten seeds, and the twelve cells' three   95 minutes
 #                            free moves, the sweep of alpha, the ablations      50 minutes
 #                            the two fine-tuned runs                            90 and 75 minutes
-#                            TF-IDF, the benchmark, the coursework              25 minutes
+#                            TF-IDF, the benchmark, the coursework              60 minutes
 #
 # quick and full write to runs/. With --publish, full also rewrites experiments/results/ and the docs.
 # SKIM_DATA_DIR names a local copy of the datasets, and PYTHON the interpreter (3.11 or later).

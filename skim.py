@@ -835,7 +835,8 @@ class Pretrained(nn.Module):
         self.mean = nn.Buffer(torch.zeros(self.width))
         self.std = nn.Buffer(torch.ones(self.width))
         self.fingerprint = ""  # of the weights, once they are frozen
-        self.cache: Cache | None = None
+        self.cache: Path | None = None  # a file for the vectors
+        self.store = Cache()
         if not config.finetune:
             self.freeze()
 
@@ -845,7 +846,7 @@ class Pretrained(nn.Module):
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         chunks = [ids[:n] for ids, n in zip(tokens.tolist(), lengths.tolist())]
-        vectors = self.cache.look_up(chunks, self.encode) if self.cache else self.encode(chunks)
+        vectors = self.store.look_up(self.cache, chunks, self.encode) if self.cache else self.encode(chunks)
         standardised = (vectors.to(tokens.device) - self.mean) / self.std
         return F.dropout(standardised, 0.5, self.training)
 
@@ -888,7 +889,9 @@ class Pretrained(nn.Module):
 
 def prepare_encoder(extractor: Pretrained, data: Data, config: "Config") -> None:
     """Fills a frozen encoder's cache, and measures the mean and spread to standardise by."""
-    extractor.cache = Cache(f"{extractor.fingerprint}-{config.precision}")
+    folder = home(os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim")
+    extractor.cache = folder / f"{extractor.fingerprint}-{config.precision}.sqlite"
+    extractor.store = Cache()
     extractor.eval()
     specimens = []
     for split, examples in data.items():
@@ -1513,7 +1516,7 @@ def warn_of_labels(labels: list[str], test: Rows) -> None:
     alike: dict[Any, list[str]] = {}
     for label in labels:
         number = re.fullmatch(r"[-+]?\d+\.?\d*", label)
-        alike.setdefault(float(label) if number else digest(label), []).append(label)
+        alike.setdefault(float(label) if number else digest(unicodedata.normalize("NFKC", label)), []).append(label)
     if groups := [group for group in alike.values() if len(group) > 1]:
         say(f"these labels look alike, and are taken as different: {str(groups)[1:-1]:.300}")
     if untested := sorted(set(labels) - {label for _, label in test}):
@@ -1815,26 +1818,24 @@ def words_by_chunk(agent: Agent, text: str) -> list[str]:
 class Cache:
     """A frozen encoder need see each chunk only once. Its vectors are kept on disk, and the first ones in memory."""
 
-    def __init__(self, name: str) -> None:
-        folder = os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim"
-        self.path = home(folder) / f"{name}.sqlite"
+    def __init__(self) -> None:
         self.held: dict[str, bytes] = {}
 
-    def look_up(self, chunks: list[list[int]], encode: Callable[..., Tensor]) -> Tensor:
+    def look_up(self, path: Path, chunks: list[list[int]], encode: Callable[..., Tensor]) -> Tensor:
         keys = [str(chunk) for chunk in chunks]
         missing = {key: chunk for key, chunk in zip(keys, chunks) if key not in self.held}
         remedy = "delete it, or set SKIM_CACHE_DIR"
-        with explained(f"can't use the cache {self.path}", remedy, sqlite3.Error, OSError, TypeError):
-            found = self._from_disk(missing, encode) if missing else {}
+        with explained(f"can't use the cache {path}", remedy, sqlite3.Error, OSError, TypeError):
+            found = self._from_disk(path, missing, encode) if missing else {}
         for key, blob in found.items():
             if len(self.held) * len(blob) < MAX_HELD:
                 self.held[key] = blob
         blobs = bytearray().join(self.held.get(key) or found[key] for key in keys)
         return torch.frombuffer(blobs, dtype=torch.float32).view(len(keys), -1)
 
-    def _from_disk(self, chunks: dict[str, list[int]], encode: Callable[..., Tensor]) -> dict[str, bytes]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self.path, timeout=120)) as db, db:
+    def _from_disk(self, path: Path, chunks: dict[str, list[int]], encode: Callable[..., Tensor]) -> dict[str, bytes]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=120)) as db, db:
             db.execute("CREATE TABLE IF NOT EXISTS chunks (ids TEXT PRIMARY KEY, vector, checksum)")
             query = "SELECT * FROM chunks WHERE ids IN (SELECT value FROM json_each(?))"
             rows = db.execute(query, [json.dumps(list(chunks))]).fetchall()

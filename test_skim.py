@@ -864,7 +864,7 @@ def test_an_encoders_vectors_are_standardised_however_often_it_is_prepared(encod
 
 def cached_extractor(folder):
     extractor = make_agent(extractor=folder).extractor
-    extractor.cache = skim.Cache("cache")
+    extractor.cache = Path("cache.sqlite")
     return extractor
 
 
@@ -882,11 +882,11 @@ def test_two_runs_share_a_cache_and_get_the_encoders_own_vectors(encoders):
 def test_a_damaged_cache_is_named_and_never_trusted(encoders, damage):
     read, chunk = cached_extractor(encoders["distilbert"]), (torch.tensor([[9, 10]]), torch.tensor([2]))
     read(*chunk)
-    read.cache.held.clear()  # as in a later run
+    read.store.held.clear()  # as in a later run
     if damage == "the whole file":
-        read.cache.path.write_bytes(b"junk" * 1000)
+        read.cache.write_bytes(b"junk" * 1000)
     else:
-        sqlite3.connect(read.cache.path, isolation_level=None).execute(f"UPDATE chunks SET vector = {damage}")
+        sqlite3.connect(read.cache, isolation_level=None).execute(f"UPDATE chunks SET vector = {damage}")
     with pytest.raises(SkimError, match="cache.sqlite.*delete it"):
         read(*chunk)
 
@@ -895,8 +895,8 @@ def test_the_vectors_held_in_memory_have_a_bound_and_spare_the_disk(encoders, mo
     monkeypatch.setattr(skim, "MAX_HELD", 5 * 16 * 4)  # five vectors
     read, tokens, lengths = cached_extractor(encoders["roberta"]), torch.arange(8, 28).view(10, 2), torch.full((10,), 2)
     vectors = read(tokens, lengths)
-    assert len(read.cache.held) == 5 and torch.equal(read(tokens, lengths), vectors)
-    read.cache.path.write_bytes(b"junk" * 1000)
+    assert len(read.store.held) == 5 and torch.equal(read(tokens, lengths), vectors)
+    read.cache.write_bytes(b"junk" * 1000)
     assert torch.equal(read(tokens[:5], lengths[:5]), vectors[:5])
 
 
@@ -1243,10 +1243,14 @@ def test_a_list_of_labels_is_refused_wherever_it_comes_from():
 
 
 def test_labels_that_look_alike_or_are_too_rare_are_warned_of(capsys):
-    labels = ["1", "1.0", "-1", "10", "good", "good.", "bad"] * 7 + ["odd"] * 6
+    labels = ["1", "1.0", "-1", "10", "good", "good.", "ｇｏｏｄ", "bad"] * 7 + ["odd"] * 6
     skim.load_data(Config(), [(f"text {n}", label) for n, label in enumerate(labels)])
     alike, rare = capsys.readouterr().err.splitlines()
-    assert alike.endswith(": ['1', '1.0'], ['good', 'good.']") and "too rare" in rare and rare.endswith(": ['odd']")
+    assert (
+        alike.endswith(": ['1', '1.0'], ['good', 'good.', 'ｇｏｏｄ']")
+        and "too rare" in rare
+        and rare.endswith(": ['odd']")
+    )
 
 
 def test_repeats_that_differ_in_punctuation_stay_together_and_emoji_are_not_punctuation():

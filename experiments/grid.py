@@ -137,6 +137,8 @@ def make_extras(work: Path) -> list[str]:
         "toy_paths": ["experiments/toy_paths.py", work / "toy-s0"],
         "benchmark": ["experiments/benchmark.py", work, "--out"],
         "coursework": ["exercises/course.py", "curves"],
+        "coursework_hard": ["exercises/course.py", "curves", "--hard"],
+        "coursework_news": ["exercises/course.py", "curves", "--news"],
     }
     failed = []
     for name, (script, *arguments) in scripts.items():

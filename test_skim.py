@@ -1424,6 +1424,7 @@ def test_escape_codes_in_texts_and_labels_never_reach_the_terminal(capsys):
     assert not re.search("[\033\x9b\x07]", screen) and "\\x1b[2J" in screen and "\\x1b]0;a" in screen
 
 
+@pytest.mark.slow
 def test_the_references_example_runs_in_a_notebook(capsys):
     reference = (HERE / "docs" / "reference.md").read_text(encoding="utf-8")
     [code] = [block for block in re.findall(r"```python\n(.*?)```", reference, re.DOTALL) if "objective=" in block]
@@ -1639,7 +1640,7 @@ def test_an_unreachable_hub_names_the_remedies(capsys, monkeypatch):
 # For each flag of training: a value, and what the first update or the result then shows, where by default it doesn't.
 EFFECTS = {
     "train_size": (40, lambda run: run["sizes"]["train"] == 40),
-    "test_size": (9, lambda run: run["sizes"]["test"] == 9),
+    "test_size": (5, lambda run: run["sizes"]["test"] == 5),
     "chunk_size": (24, lambda run: run["whole"]["chunks"] == 1),
     "max_tokens": (5, lambda run: run["whole"]["chunks"] == 2),
     "max_skip": (5, lambda run: run["agent network"].next_policy[-1].out_features == 6),
@@ -1664,7 +1665,7 @@ def watched_run(monkeypatch, **settings):
     with monkeypatch.context() as patch:
         runs, losses, verdicts = (spy(patch, name) for name in ("run", "reinforce_loss", "agent_objective"))
         twins, readers = spy(patch, "twin"), spy(patch, "train_reader")
-        for_flags = dict(dataset=write_rows("rows.csv", small_rows()), **SMALL) | settings
+        for_flags = dict(dataset=write_rows("rows.csv", small_rows(84)), **SMALL) | settings
         command(*(f"--{k.replace('_', '-')}" + f"={v}" * (v is not True) for k, v in for_flags.items()))
     (_, rewards, gamma, baseline), policy_loss = losses[0]
     (agent, _, labels, _), (loss, _, episodes) = verdicts[0]
@@ -1682,7 +1683,7 @@ def test_every_flag_is_connected(monkeypatch):
     for name, (value, shows) in EFFECTS.items():
         run = watched_run(monkeypatch, **{name: value})
         assert shows(run) and run["config"][name] == value, name
-    write_rows("odd.csv", [(label, text) for text, label in small_rows()], ("é", "body"), "utf-16")
+    write_rows("odd.csv", [(label, text) for text, label in small_rows(84)], ("é", "body"), "utf-16")
     files = dict(text_column="body", label_column="é", encoding="utf-16")
     assert watched_run(monkeypatch, dataset="odd.csv", **files)["history"] == plain["history"]
     assert {*EFFECTS, *files, *TESTED_ELSEWHERE} == {setting.name for setting in fields(Config)}

@@ -565,6 +565,7 @@ def test_with_free_moves_the_agent_reads_only_the_chunk_that_holds_the_answer():
     assert [outcome.guesses[-1] for outcome in outcomes] == [example.label for example in examples]
 
 
+@pytest.mark.slow
 def test_a_higher_price_buys_fewer_chunks():
     cheap, dear = (skim.score(*trained_on_last_chunks(alpha=alpha)[::-1]) for alpha in (0.01, 2.0))
     assert dear["chunks"] == 1 and cheap["chunks"] > 2 and cheap["accuracy"] > dear["accuracy"] + 0.2
@@ -1734,6 +1735,7 @@ def test_settings_keep_their_places_as_arguments():
 
 
 @pytest.mark.parametrize("ending, code", [("a closed pipe", 0), ("Ctrl-C", 130)])
+@pytest.mark.slow
 def test_prediction_from_standard_input_ends_quietly(ending, code):
     Path("texts").write_text("the door is very old, \u65e5\u672c\n" * 20_000, encoding="utf-8")
     arguments = [sys.executable, HERE / "skim.py", "--load", SAVED_RUN, "--predict", "-"]
@@ -1751,6 +1753,7 @@ def test_prediction_from_standard_input_ends_quietly(ending, code):
     assert (process.communicate()[1], process.returncode) == (b"", code)
 
 
+@pytest.mark.slow
 def test_the_tutorials_code_runs_and_prints_the_numbers_that_it_shows(monkeypatch, capsys):
     monkeypatch.chdir(HERE)
     code = "".join(re.findall(r"```python\n(.*?)```", Path("docs/tutorial.md").read_text(encoding="utf-8"), re.DOTALL))

@@ -3,15 +3,14 @@
 import argparse
 import fnmatch
 import hashlib
+import io
 import json
 import platform
 import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +23,15 @@ ROOT = Path(__file__).resolve().parent.parent
 NOT_THE_READERS = ("reward", "alpha", "gamma", "baseline", "entropy", "cold_start", "epochs", "out", "data_dir")
 
 
-def write_whole(path: Path, write: Callable[[Path], Any]) -> None:
+def mark_finished(path: Path, content: bytes) -> None:
     """A file's presence marks its step as finished, so a kill must not leave half of one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write(path.with_suffix(".part"))
-    path.with_suffix(".part").replace(path)
+    skim.write_whole(path, content, "the steps before it are kept")
+
+
+def checkpoint(path: Path, value: Any) -> None:
+    content = io.BytesIO()
+    torch.save(value, content)
+    mark_finished(path, content.getvalue())
 
 
 def file_for(config: skim.Config, folder: Path) -> Path:
@@ -47,7 +50,7 @@ def share_encoder(experiment: skim.Experiment, folder: Path) -> None:
         extractor.load_state_dict(weights)
     else:
         skim.finetune(experiment.untrained, experiment.data)
-        write_whole(path, partial(torch.save, (extractor.fingerprint, extractor.state_dict())))
+        checkpoint(path, (extractor.fingerprint, extractor.state_dict()))
 
 
 def share_reader(experiment: skim.Experiment, folder: Path) -> None:
@@ -59,7 +62,7 @@ def share_reader(experiment: skim.Experiment, folder: Path) -> None:
         experiment.reader.load_state_dict(weights, strict=False)
     else:
         experiment.train_reader()
-        write_whole(path, partial(torch.save, (experiment.result["history"], skim.trained_weights(experiment.reader))))
+        checkpoint(path, (experiment.result["history"], skim.trained_weights(experiment.reader)))
 
 
 def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
@@ -110,9 +113,7 @@ def keep(name: str, result: dict[str, Any], work: Path) -> None:
     del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     result["machine"] = {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
-    write_whole(
-        work / "results" / f"{name}.json", lambda path: path.write_text(json.dumps(rounded(result)) + "\n", "utf-8")
-    )
+    mark_finished(work / "results" / f"{name}.json", (json.dumps(rounded(result)) + "\n").encode())
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
 
 

@@ -24,12 +24,15 @@ Departures from the thesis, to read after part 6 (`--cold-start --baseline none 
 1. A warm start: the agent first learns to classify, and only then where to read.
 2. A baseline: each episode is judged against the others on its text, which makes the gradient less noisy.
 3. An entropy bonus keeps the agent trying things early in training.
-4. Episodes run in batches, with Adam, dropout and clipped gradients. The best epoch is kept.
+4. Episodes run in batches, with Adam, clipped gradients and dropout (of words too). The best epoch is kept.
 5. The classifier also learns by cross-entropy at the stop. With an encoder under R1 it is frozen instead.
-6. The policies also see their place and the classifier's doubt, and start out inclined to read on.
-7. Padding is never read, and a chunk is reread once at most, so every episode ends.
-8. R1 counts FLOPs in full chunks. An encoder's vector is a standardised mean over the chunk's tokens.
-9. Evaluation takes the likelier side of each choice. `--moves any` and `--finetune` are additions.
+6. What the reader has learned moves at a lower rate than the policies, as does the next policy under free moves.
+7. The policies also see their place and the classifier's doubt. They start inclined to read on, or under R2 to stop.
+8. Padding is never read, and a chunk is reread once at most, so every episode ends. R2 has a penalty on rereads.
+9. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean over the chunk's tokens.
+10. Evaluation takes the likelier side of each choice.
+11. "Whole" is our reader on every chunk, one after another. The thesis's whole-reading model is a model of its own.
+12. Repeats and test texts are dropped from training. `--moves any` and `--finetune` are additions.
 """
 
 import argparse
@@ -246,7 +249,8 @@ class Agent(nn.Module):
         self.classifier_policy = mlp(memory.width, len(labels))  # the thesis's name for the classifier
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
         # Lean towards continuing, and by one chunk, so that early episodes see what reading on is worth.
-        self.stop_policy[-1].bias.data[0] = 1.0
+        # Under R2, reading on is the whole lesson, so there the agent leans towards stopping and must find it out.
+        self.stop_policy[-1].bias.data[0] = 1.0 if config.reward == "r1" else -1.0
         if config.moves == "forward":
             self.next_policy[-1].bias.data[1] = 2.0
 
@@ -390,6 +394,9 @@ class Step:
         _, log_prob = split_actions(self.policy)
         return log_prob.exp()
 
+    def reread(self) -> Tensor:  # (b,) π(this chunk again)
+        return pick(self.policy, self.seen.position).exp()
+
 
 def opening_move(agent: Agent, seen: Observation, choose: Chooser) -> Step:
     """Where to start, chosen from a blank state. Moving forward, only chunk 0 is legal."""
@@ -413,6 +420,7 @@ class Episodes:
     log_probs: Tensor = torch.empty(0)  # (B, T) log π of what they did
     entropies: Tensor = torch.empty(0)  # (B, T) how undecided they were
     stops: Tensor = torch.empty(0)  # (B, T) the probability that they gave to stopping
+    rereads: Tensor = torch.empty(0)  # (B, T) and to rereading
 
     @property
     def mask(self) -> Tensor:  # (B, T) true at the steps that happened
@@ -451,6 +459,7 @@ def tabulate(agent: Agent, opening: Step, steps: list[Step]) -> Episodes:
     episodes.log_probs = table(Step.log_prob)
     episodes.entropies = table(Step.entropy)
     episodes.stops = table(Step.stop)
+    episodes.rereads = table(Step.reread)
     # The opening move counts as part of the first step.
     episodes.log_probs[:, 0] += opening.log_prob()
     episodes.entropies[:, 0] += opening.entropy()
@@ -554,6 +563,10 @@ def agent_objective(
 
     loss = policy_loss + classifier_loss - bonus
     returns = discounted_returns(rewards, config.gamma)[:, 0]
+    if config.reward == "r2" and not reward:
+        penalty = reread_penalty(episodes)
+        loss = loss + penalty.mean()
+        returns = returns - penalty.detach()  # or the epoch that is kept may be one that still rereads
     return loss, returns, episodes
 
 
@@ -573,6 +586,13 @@ def sample_answers(episodes: Episodes) -> None:
     episodes.answers = draw(classifier)
     log_prob = pick(classifier, episodes.answers)  # (B,)
     episodes.log_probs = episodes.log_probs + log_prob[:, None] * episodes.last
+
+
+def reread_penalty(episodes: Episodes) -> Tensor:
+    """(B,) A reread shows nothing new, but it makes the classifier surer, so under R2 alone it would pay."""
+    never = torch.zeros_like(episodes.rereads)
+    errors = F.binary_cross_entropy(episodes.rereads, never, reduction="none")  # (B, T) −log π(no reread)
+    return 0.3 * errors.sum(1)
 
 
 def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor | int:
@@ -601,7 +621,7 @@ class Example(NamedTuple):
     label: int
 
 
-Data = dict[str, list[Example]]  # "train", "validation" and "test"
+Data = dict[str, list[Example]]  # "train", "validation", "test" and, with --finetune-size, "finetune"
 Objective = Callable[..., Verdict]  # takes what agent_objective takes
 Rates = dict[nn.Module, float]  # the parts to train, each with its learning rate
 History = list[dict[str, Any]]  # each epoch's figures
@@ -699,8 +719,6 @@ def train_agent(agent: Agent, data: Data, objective: Objective | None = None) ->
     next_rate = 2e-3
     if config.moves == "any":  # a quick next policy settles on whichever free move was lucky first
         next_rate = 3e-4
-    if config.reward == "r2":  # a reread costs nothing and makes the classifier surer, so it would read all twice
-        next_rate = 5e-5
     if has_frozen_encoder(agent) and config.reward == "r1" and not config.cold_start:
         return train_policies_alone(agent, data, objective, next_rate)
 
@@ -894,7 +912,7 @@ def prepare_encoder(extractor: Pretrained, data: Data, config: "Config") -> None
     extractor.store = Cache()
     extractor.eval()
     specimens = []
-    for split, examples in data.items():
+    for split, examples in to_encode(data).items():
         for start in progress_bar(f"encoding {split}", range(0, len(examples), 50)):
             texts = [example.tokens for example in examples[start : start + 50]]
             tokens, lengths = split_into_chunks(texts, config)
@@ -908,31 +926,40 @@ def prepare_encoder(extractor: Pretrained, data: Data, config: "Config") -> None
     extractor.std.mul_(vectors.std(0, False) + 1e-5)
 
 
+def to_encode(data: Data) -> Data:  # texts that only fine-tuning sees need no vectors
+    return {split: examples for split, examples in data.items() if split != "finetune"}
+
+
 def finetune(agent: Agent, data: Data) -> None:
-    """Trains the agent's encoder, then freezes it: one epoch on four random chunks of each text."""
+    """Trains the agent's encoder, then freezes it: one epoch on 80 tokens of each text, in random chunks."""
     extractor = agent.extractor
     size = agent.config.chunk_size
+    count = max(1, 80 // size)
     rng = random.Random(agent.config.seed)
 
     def shorten(example: Example) -> Example:
         chunks = example.tokens.split(size)
-        kept = sorted(rng.sample(range(len(chunks)), min(4, len(chunks))))
+        kept = sorted(rng.sample(range(len(chunks)), min(count, len(chunks))))
         return example._replace(tokens=torch.cat([chunks[i] for i in kept]))
 
-    short = {split: list(map(shorten, data[split])) for split in ("train", "validation")}
+    # An encoder is too sure of the texts that it learned from, so it is best to keep others for the policies.
+    lessons = data.get("finetune", data["train"])
+    short = {"train": list(map(shorten, lessons)), "validation": list(map(shorten, data["validation"]))}
     specimens = [chunk.tolist() for example in short["train"][:64] for chunk in example.tokens.split(size)]
     started = time.perf_counter()
     with torch.no_grad():  # most of a raw vector is the same for every chunk, and dropout turns that part into noise
         extractor.mean.copy_(extractor.eval().encode(specimens).mean(0))
     minutes_a_chunk = (time.perf_counter() - started) / len(specimens) / 60
-    passes = [short["train"]] * 3 + [*data.values()]  # learning from a chunk costs as much as encoding it three times
+    passes = [short["train"]] * 3 + [*to_encode(data).values()]  # learning costs about three times as much
     work = sum(len(example.tokens.split(size)) for examples in passes for example in examples)
     say(f"fine-tuning, then encoding, will take roughly {math.ceil(work * minutes_a_chunk)} min")
 
     throwaway = twin(agent)  # it shares the encoder, which is all that is kept of its training
     throwaway.config.batch_size = 16  # a single epoch needs many updates
-    extractor.encoder.get_input_embeddings().requires_grad_(False)
-    rate = 3e-4 / extractor.encoder.config.num_hidden_layers  # every layer's step adds to the change in the vector
+    layers = next(part for part in extractor.encoder.modules() if isinstance(part, nn.ModuleList))
+    extractor.encoder.requires_grad_(False)
+    layers[-6:].requires_grad_(True)  # the top ones, which saves RoBERTa a third of the time
+    rate = 3e-4 / extractor.encoder.config.num_hidden_layers  # a deeper encoder needs smaller steps
     rates = {extractor: rate, throwaway.memory: 1e-3, throwaway.classifier_policy: 1e-3}
     fit(throwaway, short, reader_objective, rates, 1, "fine-tuning")
     extractor.freeze()
@@ -1245,6 +1272,8 @@ class Config(Settings, Source):
     explain: bool = flag(False, "with --predict, add each step of the reading")
     test_file: str = flag(None, "labelled texts to test on (default: a seventh of the --dataset file)")
 
+    finetune_size: int | str = flag(None, "spare texts for it, or all (default: none)", low=1, group="fine-tuning")
+
     filled: InitVar[Any] = None  # no flag: it lets `replace` hand on which settings were left to their defaults
 
     def __post_init__(self, filled: Any) -> None:
@@ -1258,6 +1287,7 @@ class Config(Settings, Source):
             setattr(self, setting.name, None if value is None else checked(setting, value))
         self.data_dir = self.data_dir or os.environ.get("SKIM_DATA_DIR", "")
         require(self.extractor != "cnn" or not self.finetune, "--finetune needs a pretrained --extractor")
+        require(self.finetune or not self.finetune_size, "--finetune-size needs --finetune")
         self.device = choose_device(self)
         self.precision = choose_precision(self)
 
@@ -1430,14 +1460,24 @@ def load_data(config: Config, rows: Iterable[Any] | None = None) -> tuple[dict[s
     if config.test_file:
         splits["train"] += splits["test"]
     available = {split: len(splits[split]) for split in splits}
-    splits["train"] = splits["train"][: None if config.train_size == "all" else int(config.train_size)]
+    pool = splits["train"]
+    splits["train"] = take(pool, config.train_size)
+    if config.finetune_size:
+        others = pool[len(splits["train"]) :]
+        require(others, f"--finetune-size needs texts to spare: give a --train-size under {len(pool):,}")
+        splits["finetune"] = take(others, config.finetune_size)
+        available["finetune"] = len(others)
     splits["validation"] = splits["validation"][: max(200, len(splits["train"]) // 5)]
     if config.test_file:
         splits["test"] = read_test_file(config, labels, training_digests(splits))
         available["test"] = len(splits["test"])
     warn_of_labels(labels, splits["test"])
-    splits["test"] = splits["test"][: None if config.test_size == "all" else int(config.test_size)]
+    splits["test"] = take(splits["test"], config.test_size)
     return splits, labels, available
+
+
+def take(rows: Rows, size: int | str) -> Rows:
+    return rows if size == "all" else rows[: int(size)]
 
 
 class WithoutPunctuation(dict[int, int | None]):
@@ -1457,7 +1497,7 @@ def digest(text: str) -> int:
 
 
 def training_digests(splits: dict[str, Rows]) -> set[int]:
-    return {digest(text) for text, _ in splits["train"] + splits["validation"]}
+    return {digest(text) for split, rows in splits.items() if split != "test" for text, _ in rows}
 
 
 def group_repeats(rows: Rows) -> dict[int, Rows]:
@@ -1477,9 +1517,9 @@ def load_benchmark(name: str, folder: str) -> dict[str, Rows]:
         names = loaded["train"].features["label"].names
         train, test = ([(r["text"], names[r["label"]]) for r in loaded[s].to_list()] for s in ("train", "test"))
     tested = group_repeats(test)
-    pool = [group[0] for key, group in group_repeats(train).items() if key not in tested]
-    for part in (pool, test):
-        random.Random(0).shuffle(part)  # not --seed: every run meets the same texts
+    # In the order of their digests, which is as good as a shuffle, and the same in every copy of the dataset.
+    pool = [min(group) for key, group in sorted(group_repeats(train).items()) if key not in tested]
+    test = [row for _, group in sorted(tested.items()) for row in sorted(group)]
     held_out = min(2000, len(pool) // 5)
     return {"train": pool[held_out:], "validation": pool[:held_out], "test": test}
 

@@ -1,9 +1,11 @@
 """Each test's name is the sentence that it proves. They come in the order of skim.py's parts."""
 
 import ast
+import contextlib
 import csv
 import errno
 import functools
+import hashlib
 import io
 import itertools
 import json
@@ -339,6 +341,19 @@ def test_r1_charges_for_each_step_and_for_the_cross_entropy_at_the_last():
     assert_close(skim.reward_r1(two_episodes(), torch.tensor([0, 0]), 0.1), torch.tensor(expected))
 
 
+@pytest.mark.slow
+def test_r2_starts_from_the_first_chunk_and_learns_to_read_on_without_rereading():
+    rng, rows = random.Random(0), []
+    for label in "abc" * 100:  # only the last of three chunks tells the label
+        rows.append((" ".join([*rng.choices(WORDS[:3], k=8), *label * 4]), label))
+    experiment = skim.Experiment(Config(reward="r2", chunk_size=4, reader_epochs=8, epochs=12), rows)
+    experiment.train_reader()
+    experiment.train_agent()
+    before, after = (skim.evaluate(agent, experiment.data["test"]) for agent in (experiment.reader, experiment.agent))
+    assert all(outcome.path == [0] for outcome in before)
+    assert all(outcome.path in ([0, 2], [0, 1, 2]) for outcome in after)
+
+
 def test_r2_pays_only_for_the_answer():
     assert skim.reward_r2(two_episodes(), torch.tensor([0, 0])).tolist() == [[0, 0, 1], [-1, 0, 0]]
 
@@ -433,9 +448,9 @@ def test_the_entropy_bonus_lowers_the_loss_and_fades():
 
 def loss_by_hand(agent, text, label, paths, answers, done):
     """One text's loss under forward moves, a step at a time, from the agent's layers and none of skim's functions."""
-    config, chunks, played = agent.config, text.split(4), []
+    config, chunks, played, returns = agent.config, text.split(4), [], []
     for path, answer in zip(paths, answers):
-        past, log_prob, entropy = None, 0, 0
+        past, log_prob, entropy, rereading = None, 0, 0, 0
         for t, here in enumerate(path):
             past = agent.memory.lstm(agent.extractor(chunks[here][None], torch.tensor([4]))[0], past)
             belief = agent.classifier_policy(past[0]).log_softmax(0)
@@ -447,15 +462,18 @@ def loss_by_hand(agent, text, label, paths, answers, done):
                 chances = dict(zip([*moves, "stop"], [*(go * agent.next_policy(state)[moves].softmax(0)), stop]))
                 log_prob += chances[path[t + 1] - here if t + 1 < len(path) else "stop"].log()
                 entropy -= sum(p * p.log() for p in chances.values())
+                rereading -= (1 - chances[0]).log() if 0 in chances else 0
         late = config.gamma ** (len(path) - 1)
         if config.reward == "r1":
             rewards = [-config.alpha * config.gamma**t for t in range(len(path))] + [late * belief[label].item()]
         else:
             rewards, log_prob = [late * (1 if answer == label else -1)], log_prob + belief[answer]
         rest = -late * belief[label] - config.entropy * (1 - done) * entropy
-        played.append((sum(rewards), log_prob, rest))
+        penalty = 0.3 * rereading * (config.reward == "r2")
+        played.append((sum(rewards), log_prob, rest + penalty))
+        returns.append(sum(rewards) - penalty.item())
     total = sum(earned for earned, _, _ in played)
-    return played, sum(rest - (earned - (total - earned) / (len(paths) - 1)) * lp for earned, lp, rest in played)
+    return returns, sum(rest - (earned - (total - earned) / (len(paths) - 1)) * lp for earned, lp, rest in played)
 
 
 @pytest.mark.parametrize("reward, group", [("r1", 4), ("r2", 4), ("r1", 3)])
@@ -469,9 +487,9 @@ def test_the_gradient_of_the_objective_is_the_one_worked_out_by_hand(reward, gro
     assert len(set(map(len, paths))) > 1
     for i, (text, label) in enumerate(zip(texts, labels)):
         own = slice(group * i, group * (i + 1))
-        played, text_loss = loss_by_hand(agent, text, label, paths[own], episodes.answers[own], 0.25)
+        text_returns, text_loss = loss_by_hand(agent, text, label, paths[own], episodes.answers[own], 0.25)
         expected += text_loss / len(batch)
-        expected_returns += [earned for earned, _, _ in played]
+        expected_returns += text_returns
     assert returns.tolist() == pytest.approx(expected_returns, abs=1e-5)
     assert_close(gradient(loss, agent), gradient(expected, agent), atol=1e-5, rtol=1e-4)
 
@@ -910,6 +928,35 @@ def test_fine_tuning_changes_the_encoder_and_gets_a_cache_of_its_own(encoders, c
     assert len(list(Path("cache").glob("*.sqlite"))) == 2
 
 
+@pytest.mark.parametrize("size, count", [(30, 30), ("all", 60)])
+def test_with_a_finetune_size_the_encoder_and_the_agent_learn_from_different_texts(encoders, monkeypatch, size, count):
+    fits, rows = spy(monkeypatch, "fit"), [(f"w{i % 30} w{i // 30}", "ab"[i % 2]) for i in range(140)]
+    flags = ["--extractor", encoders["distilbert"], "--finetune", "--finetune-size", size, "--out", "run"]
+    command("--dataset", write_rows("rows.csv", rows), *flags, *QUICK, "--train-size", 40)
+    encoder, reader, agent = ({example.text for example in arguments[1]["train"]} for arguments, _ in fits)
+    assert (len(encoder), len(reader)) == (count, 40) and reader == agent and not encoder & reader
+    result = json.loads(Path("run/result.json").read_text())
+    assert (result["sizes"]["finetune"], result["available"]["finetune"]) == (count, 60)
+    assert {skim.digest(text) for text in encoder | reader} <= skim.load("run").trained_on
+    [cache] = Path("cache").glob("*.sqlite")
+    with contextlib.closing(sqlite3.connect(cache)) as db:  # a text is one chunk, and the encoder's own aren't encoded
+        assert db.execute("SELECT count(*) FROM chunks").fetchone() == (40 + 20 + 20,)
+
+
+@pytest.mark.parametrize("chunk_size, tokens", [(20, 80), (40, 80), (30, 60), (100, 100)])
+def test_fine_tuning_trains_the_top_six_layers_on_80_tokens_of_a_text(encoders, monkeypatch, chunk_size, tokens):
+    import transformers as hf
+
+    shape = hf.AutoConfig.from_pretrained(shutil.copytree(encoders["roberta"], "deep"), num_hidden_layers=8)
+    hf.AutoModel.from_config(shape).save_pretrained("deep")
+    agent, fits = make_agent(extractor="deep", finetune=True, chunk_size=chunk_size), spy(monkeypatch, "fit")
+    examples, before = [skim.Example("", text, 0) for text in random_texts(600, 600)], skim.trained_weights(agent)
+    skim.finetune(agent, {"train": examples, "validation": examples})
+    assert [len(example.tokens) for example in fits[0][0][1]["train"]] == [tokens] * 2
+    changed = [name for name, now in agent.named_parameters() if not torch.equal(before[name], now)]
+    assert {name.split(".")[4] for name in changed} == set("234567")
+
+
 def test_fine_tuning_starts_from_centred_vectors(encoders, monkeypatch):
     agent, texts = make_agent(extractor=encoders["roberta"], finetune=True), random_texts(*[4] * 40)
     examples = [skim.Example("", text, 0) for text in texts]
@@ -1094,6 +1141,20 @@ def test_a_benchmarks_splits_share_no_text_and_a_small_subset_starts_a_larger(mo
     assert labels == ["neg", "pos"] and available == {"train": 72, "validation": 18, "test": 30}
     small = skim.load_data(Config(dataset="imdb", data_dir="data", train_size=20, seed=7))[0]["train"]
     assert small == splits["train"][:20] and {label for _, label in small} == {"neg", "pos"}
+
+
+def test_a_benchmarks_subsets_depend_on_its_texts_and_not_on_their_order(monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("hf").resolve())
+    features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["neg", "pos"]))
+    rows = [{"text": f"text{n}{end}", "label": len(end)} for n in range(60) for end in ("", "!")]  # each has a repeat
+    for folder, step in ("forwards", 1), ("backwards", -1):
+        for split, part in ("train", rows[:80]), ("test", rows[80:]):
+            datasets.Dataset.from_list(part[::step], features).to_parquet(f"{folder}/imdb/{split}.parquet")
+    one, other = (skim.load_data(Config(dataset="imdb", data_dir=folder))[0] for folder in ("forwards", "backwards"))
+    by_hash = sorted((f"text{n}" for n in range(40)), key=lambda text: hashlib.sha256(text.encode()).digest())
+    assert one == other and [text for text, _ in one["validation"] + one["train"]] == by_hash
 
 
 def read(content, name="file.csv", kinds=("text", "label"), **settings):
@@ -1463,6 +1524,7 @@ def test_a_loaded_agent_answers_as_it_did_before_it_was_saved(encoders, extracto
     weights = torch.load("run/model.pt", weights_only=True)["weights"]
     assert any(".encoder." in key for key in weights) == ("--finetune" in flags)
     monkeypatch.chdir("run")
+    trained[0].extractor.cache = None  # its vectors were rounded in other batches
     assert skim.load(".", "cpu").predict(texts) == trained[0].predict(texts)
 
 
@@ -1621,6 +1683,8 @@ def test_a_run_is_refused_if_its_encoder_has_changed(encoders):
     ("--dataset agnew", "agnews, imdb or toy"), ("--dataset imdb --data-dir nowhere", "--data-dir"),
     ("--extractor ./no/such/model", "can't load the model"), ("--out file/run", "choose another --out"),
     ("--device cuda", "--device cpu"), ("--explain", "doesn't apply"), ("--test-file y", "doesn't apply"),
+    ("--finetune-size 5", "needs --finetune"), ("--finetune-size 0", "--finetune-size must be"),
+    ("--extractor roberta --finetune --finetune-size all --train-size all", "--train-size under 20,000"),
     ("--load x", "go together"), ("--load x --predict y --test-file y", "doesn't apply"),
 ])  # fmt: skip
 def test_bad_input_exits_2_with_the_cause_before_any_training(flags, message, capsys, monkeypatch):
@@ -1659,6 +1723,7 @@ EFFECTS = {
     "out": ("here", lambda run: Path("here/model.pt").exists()),
 }
 TESTED_ELSEWHERE = "dataset data_dir extractor finetune seed device precision load predict explain test_file".split()
+TESTED_ELSEWHERE += ["finetune_size"]
 
 
 def watched_run(monkeypatch, **settings):

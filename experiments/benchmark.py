@@ -2,8 +2,9 @@
 
     python experiments/benchmark.py runs/full [--texts N] [--out FILE]
 
-It needs the saved agents of `./run_all.sh full`, and times two things:
-- prediction on IMDB by a DistilBERT agent, against the same encoder on whole texts cut at 512 tokens;
+It needs the saved agents of `./run_all.sh full`, and times three things:
+- prediction on IMDB by the agents of plan.SPEED, by the same encoder on each of plan.CUTS, and by TF-IDF;
+- prediction on IMDB by one agent against `transformers.pipeline`, with the memory that each takes;
 - for each cell of the thesis's table 5.2, a training update and a prediction, against reading every chunk.
 """
 
@@ -17,15 +18,19 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 from unittest.mock import patch
 
 import plan
+import tfidf
 import torch
 import transformers
+import truncation
 
 import skim
+
+ROUNDS = 5
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -34,9 +39,13 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
+def in_turns(rivals: dict[str, Callable[[], Any]], rounds: int) -> list[dict[str, float]]:
+    """Each round's seconds. The rivals take turns, so that a slow moment of the machine doesn't fall on one alone."""
+    return [{name: seconds(work) for name, work in rivals.items()} for _ in range(rounds)]
+
+
 def fastest(rivals: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """The rivals take turns, so that a slow moment of the machine doesn't fall on one alone."""
-    times = [{name: seconds(work) for name, work in rivals.items()} for _ in range(rounds)]
+    times = in_turns(rivals, rounds)
     return {name: min(one_round[name] for one_round in times) for name in rivals}
 
 
@@ -101,7 +110,22 @@ def prediction(folder: Path, count: int) -> dict[str, Any]:
     }
 
 
-def against_every_chunk(folder: Path, count: int) -> dict[str, float]:
+def against_truncation(runs: Path, count: int) -> dict[str, list[float]]:
+    """For each reader, the seconds that a text took in each round, from the raw text on."""
+    agents = {f"speed-{alpha}-s0": skim.load(runs / f"speed-{alpha}-s0") for alpha in plan.SPEED_ALPHAS}
+    agent = next(iter(agents.values()))
+    splits, _, _ = skim.load_data(agent.config)
+    texts = [text for text, _ in splits["test"][:count]]
+    words = tfidf.train(splits)
+    rivals: dict[str, Callable[[], Any]] = {name: partial(one.predict, texts) for name, one in agents.items()}
+    for name, (head, tail) in plan.CUTS.items():  # without the head's one dot product
+        rivals[name] = partial(truncation.vectors, agent.extractor, texts, head, tail)
+    rivals["TF-IDF"] = lambda: words.predict([skim.tidy(text) for text in texts])
+    times = in_turns(rivals, ROUNDS)
+    return {name: [one_round[name] / len(texts) for one_round in times] for name in rivals}
+
+
+def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
     """The agent's time as a share of the time to read every chunk, for training and for predicting."""
     agent = skim.load(folder)
     rows, learner = test_rows(agent, count), skim.twin(agent)
@@ -126,18 +150,20 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, float]:
 
     rivals: dict[str, Callable[[], Any]] = {"train": train_agent, "train_whole": train_whole}
     rivals |= {"predict": lambda: agent.predict(text for text, _ in rows), "predict_whole": predict_whole}
-    times = fastest(rivals, rounds=3 if agent.config.extractor == "cnn" else 1)
-    return {"texts": count} | {task: times[task] / times[f"{task}_whole"] for task in ("train", "predict")}
+    times = in_turns(rivals, ROUNDS)
+    ratios = {task: [taken[task] / taken[f"{task}_whole"] for taken in times] for task in ("train", "predict")}
+    return {"texts": count, "rounds": ratios} | {task: median(ratios[task]) for task in ratios}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path, help="the folder that holds the saved runs")
-    parser.add_argument("--texts", type=int, default=256, help="texts for the first comparison (default: 256)")
+    parser.add_argument("--texts", type=int, default=256, help="texts for the first two (default: 256)")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     args = parser.parse_args()
     result: dict[str, Any] = {"threads": torch.get_num_threads()}
-    result["prediction"] = prediction(args.runs / "free-distilbert-s0", args.texts)
+    result["prediction"] = prediction(args.runs / "free-distilbert-s0", args.texts)  # first, for its peak memory
+    result["speed"] = against_truncation(args.runs, args.texts)
     for dataset, extractor, reward in product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS):
         name, count = f"{dataset}-{extractor}-{reward}", 512 if extractor == "cnn" else 32 if dataset == "imdb" else 64
         result[name] = against_every_chunk(args.runs / f"{name}-s0", count)

@@ -10,17 +10,28 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
+import outdated
 import plan
+import tables
 import torch
+from results import Results
 
 import skim
 
 ROOT = Path(__file__).resolve().parent.parent
+PUBLISHED = ROOT / "experiments" / "results"
 NOT_THE_READERS = ("reward", "alpha", "gamma", "baseline", "entropy", "cold_start", "epochs", "out", "data_dir")
+
+
+class Extra(NamedTuple):
+    command: list[Any]  # a script and its arguments, less the last: the file to write
+    agents: Iterable[str] = ()  # the runs whose saved agents it needs
 
 
 def mark_finished(path: Path, content: bytes) -> None:
@@ -41,15 +52,16 @@ def file_for(config: skim.Config, folder: Path) -> Path:
 
 
 def share_encoder(experiment: skim.Experiment, folder: Path) -> None:
-    """Fine-tuning takes up to an hour, so a run that is killed later on starts again from its result."""
-    path = file_for(experiment.config, folder)
+    """Fine-tuning takes an hour or more, so it is done once, at seed 0, for every seed of the reader and policies."""
+    config = replace(experiment.config, seed=0)
+    path = file_for(config, folder)
     extractor = experiment.untrained.extractor
     if path.exists():
         extractor.freeze()
         extractor.fingerprint, weights = torch.load(path, weights_only=True)
         extractor.load_state_dict(weights)
     else:
-        skim.finetune(experiment.untrained, experiment.data)
+        skim.finetune(skim.build_agent([], experiment.untrained.labels, config, extractor), experiment.data)
         checkpoint(path, (extractor.fingerprint, extractor.state_dict()))
 
 
@@ -62,7 +74,10 @@ def share_reader(experiment: skim.Experiment, folder: Path) -> None:
         experiment.reader.load_state_dict(weights, strict=False)
     else:
         experiment.train_reader()
-        checkpoint(path, (experiment.result["history"], skim.trained_weights(experiment.reader)))
+        weights = skim.trained_weights(experiment.reader)
+        # The untrained stop policy depends on the reward, so each run keeps its own.
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("stop_policy")}
+        checkpoint(path, (experiment.result["history"], weights))
 
 
 def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
@@ -89,6 +104,14 @@ def study_free_moves(experiment: skim.Experiment) -> None:
     }
 
 
+def study_learning(experiment: skim.Experiment) -> None:
+    """Adds to the result the agent before REINFORCE, which is the reader with its untrained policies, and rereads."""
+    result, test = experiment.result, experiment.data["test"]
+    result["untrained"] = skim.score(skim.evaluate(experiment.reader, test), test)
+    paths = [outcome.path for outcome in skim.evaluate(experiment.agent, test)]
+    result["rereads"] = fmean(len(set(path)) < len(path) for path in paths)
+
+
 def rounded(value: Any) -> Any:
     return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 5))
 
@@ -103,6 +126,7 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     experiment.train_agent()
     experiment.test()
     experiment.save()
+    study_learning(experiment)
     if experiment.config.moves == "any":
         study_free_moves(experiment)
     keep(name, experiment.result, work)
@@ -117,65 +141,107 @@ def keep(name: str, result: dict[str, Any], work: Path) -> None:
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
 
 
-def make_runs(runs: plan.Plan, work: Path) -> list[str]:
-    """Gives the names of the runs that failed."""
+def is_finished(name: str, folder: Path, settings: dict[str, Any] | None = None) -> bool:
+    """Whether `folder` has this result from today's code and, if it is a run, with these settings."""
+    path = folder / f"{name}.json"
+    if not path.exists() or name in outdated.read(folder)["commits"]:
+        return False
+    return not settings or settings.items() <= json.loads(path.read_bytes())["config"].items()
+
+
+def copy_result(name: str, work: Path, published: Path) -> None:
+    mark_finished(published / f"{name}.json", (work / "results" / f"{name}.json").read_bytes())
+    outdated.strike(name, published)
+
+
+def make_runs(runs: plan.Plan, work: Path, published: Path | None = None) -> list[str]:
+    """Gives the names of the runs that failed. With `published`, skips those that are there, and adds each new one."""
     failed = []
     for name, settings in runs.items():
+        if published and is_finished(name, published, settings):
+            continue
         try:
-            if not (work / "results" / f"{name}.json").exists():
+            if not is_finished(name, work / "results", settings):
                 make_run(name, settings, work)
+            if published:
+                copy_result(name, work, published)
         except Exception as error:  # whatever it was, the other runs are still worth making
             print(f"{name} failed: {error}", file=sys.stderr)
             failed.append(name)
     return failed
 
 
-def make_extras(work: Path) -> list[str]:
+def extras(work: Path) -> dict[str, Extra]:
     """The measurements that are not runs of skim.py. Each is a script that writes one JSON file."""
-    scripts: dict[str, list[Any]] = {
-        "tfidf": ["experiments/tfidf.py"],
-        "traces": ["experiments/traces.py", work / "free-cnn-s0"],
-        "toy_paths": ["experiments/toy_paths.py", work / "toy-s0"],
-        "benchmark": ["experiments/benchmark.py", work, "--out"],
-        "coursework": ["exercises/course.py", "curves"],
-        "coursework_hard": ["exercises/course.py", "curves", "--hard"],
-        "coursework_news": ["exercises/course.py", "curves", "--news"],
+    timed = [*matching(plan.full(), ["imdb-*-s0", "agnews-*-s0", "free-distilbert-s0", "speed-*"])]
+    return {
+        "tfidf": Extra(["experiments/tfidf.py"]),
+        "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),
+        "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),
+        "truncation": Extra(["experiments/truncation.py"]),
+        "benchmark": Extra(["experiments/benchmark.py", work, "--out"], timed),
+        "coursework": Extra(["exercises/course.py", "curves"]),
+        "coursework_hard": Extra(["exercises/course.py", "curves", "--hard"]),
+        "coursework_news": Extra(["exercises/course.py", "curves", "--news"]),
     }
+
+
+def make_extra(name: str, extra: Extra, work: Path) -> None:
+    for run in extra.agents:
+        if not (work / run / "model.pt").exists():  # its result came from another machine
+            make_run(run, plan.full()[run], work)
+    script, *arguments = extra.command
+    draft = work / f"{name}.json"
+    work.mkdir(parents=True, exist_ok=True)
+    subprocess.run([sys.executable, ROOT / script, *arguments, draft], check=True)
+    mark_finished(work / "results" / f"{name}.json", draft.read_bytes())
+
+
+def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | None = None) -> list[str]:
+    """As make_runs, for the extras whose names fit a pattern."""
     failed = []
-    for name, (script, *arguments) in scripts.items():
-        done, draft = work / "results" / f"{name}.json", work / f"{name}.json"
-        if not done.exists():
-            if subprocess.run([sys.executable, ROOT / script, *arguments, draft]).returncode:
-                failed.append(name)
-            else:
-                draft.replace(done)
+    for name, extra in matching(extras(work), patterns).items():
+        if published and is_finished(name, published):
+            continue
+        try:
+            if not is_finished(name, work / "results"):
+                make_extra(name, extra, work)
+            if published:
+                copy_result(name, work, published)
+        except Exception as error:
+            print(f"{name} failed: {error}", file=sys.stderr)
+            failed.append(name)
     return failed
+
+
+def matching(named: dict[str, Any], patterns: Iterable[str]) -> dict[str, Any]:
+    return {name: named[name] for pattern in patterns for name in fnmatch.filter(named, pattern)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("size", choices=["quick", "full"])
-    parser.add_argument("--only", nargs="+", metavar="PATTERN", help="just these runs, such as 'imdb-cnn-*'")
+    parser.add_argument("--only", nargs="+", metavar="PATTERN", help="just these, such as 'imdb-cnn-*' or tfidf")
     parser.add_argument("--work", type=Path, help="where runs are kept (default: runs/quick or runs/full)")
-    parser.add_argument("--publish", action="store_true", help="rewrite experiments/results/, docs/ and README.md")
+    parser.add_argument("--publish", action="store_true", help="carry on from experiments/results/, and rewrite docs")
     args = parser.parse_args()
-    if args.publish and (args.size == "quick" or args.only):
-        parser.error("--publish needs the whole of full")
-    work, runs = args.work or ROOT / "runs" / args.size, plan.quick() if args.size == "quick" else plan.full()
-    runs = {name: runs[name] for pattern in args.only or ["*"] for name in fnmatch.filter(runs, pattern)}
-    if not runs:
+    full, patterns = args.size == "full", args.only or ["*"]
+    if args.publish and not full:
+        parser.error("--publish goes with full")
+    work = args.work or ROOT / "runs" / args.size
+    published = PUBLISHED if args.publish else None
+    runs = matching(plan.full() if full else plan.quick(), patterns)
+    if not runs and not (full and matching(extras(work), patterns)):
         parser.error("no run has such a name: see experiments/plan.py")
-    failed = make_runs(runs, work)
-    if args.size == "quick" or args.only:
-        import tables
-
-        print(tables.summary(tables.Results(work / "results"), runs))
-    elif not (failed := failed + make_extras(work)):
+    failed = make_runs(runs, work, published)
+    if full:
+        failed += make_extras(work, patterns, published)
+    if runs and (args.only or not full):
+        print(tables.summary(Results(published or work / "results"), runs))
+    if published or full and not args.only and not failed:
         import publish  # needs matplotlib, which quick doesn't install
 
-        if args.publish:
-            shutil.copytree(work / "results", ROOT / "experiments" / "results", dirs_exist_ok=True)
-        publish.write(work / "results", ROOT if args.publish else work)
+        publish.write(published or work / "results", ROOT if published else work)
     if failed:
         sys.exit(f"failed: {', '.join(failed)}. Run the command again to retry them.")
 

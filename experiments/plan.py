@@ -5,11 +5,11 @@ from typing import Any
 
 Plan = dict[str, dict[str, Any]]
 
-SEEDS, ABLATION_SEEDS = (0, 1, 2), (0,)
+SEEDS = ABLATION_SEEDS = (0, 1, 2)
 DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
 TRAIN_SIZES: dict[str, dict[str, int | str]] = {
-    "imdb": {"cnn": "all", "distilbert": 10_000, "roberta": 2000},
-    "agnews": {"cnn": "all", "distilbert": "all", "roberta": 6000},
+    "imdb": {"cnn": "all", "distilbert": 10_000, "roberta": 5000},
+    "agnews": {"cnn": "all", "distilbert": "all", "roberta": 30_000},
 }
 TEST_SIZE = 4000
 STUDIES: Plan = {  # The sweep of alpha and the ablations need many runs, so they vary a small cell of each dataset.
@@ -26,6 +26,19 @@ ABLATIONS: Plan = {
     "nomemory": dict(memory="none"),
 }
 FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
+FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.04}  # prices for about 5 chunks
+FINETUNED: Plan = {  # Each alpha keeps validation within 100 tokens of a review, or 1.5 chunks of a news item.
+    "imdb": dict(extractor="roberta", train_size=2500, chunk_size=40, alpha=0.05, **FREE),
+    "agnews": dict(extractor="distilbert", train_size=4000, alpha=0.02),
+}
+# The agents that are timed, at several prices, and their rivals: the same encoder on a part of each text.
+SPEED: dict[str, Any] = dict(dataset="imdb", extractor="distilbert", train_size=3000, test_size=TEST_SIZE, **FREE)
+SPEED_ALPHAS = (0.02, 0.04, 0.08)
+CUTS = {  # tokens from a text's start, and from its end
+    **{f"first {n}": (n, 0) for n in (32, 64, 128)},
+    **{f"head and tail {n}": (n // 4, n - n // 4) for n in (32, 64, 128)},
+    "whole": (510, 0),  # all that the encoder has room for
+}
 
 
 def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
@@ -35,6 +48,12 @@ def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
     if dataset == "agnews" and more.get("reward") == "r1":
         more["alpha"] = 0.05  # the default is for a small subset, and this table allows only 1.5 chunks
     return dict(dataset=dataset, extractor=extractor, **sizes) | more
+
+
+def rows_learned_from(settings: dict[str, Any]) -> int | str:
+    """The training rows of a run, with those of its fine-tuning. A rival gets the same."""
+    spare = settings.get("finetune_size") or 0
+    return "all" if "all" in (spare, settings["train_size"]) else settings["train_size"] + spare
 
 
 def quick() -> Plan:
@@ -47,20 +66,23 @@ def quick() -> Plan:
 
 
 def full() -> Plan:
+    """Cheap runs come first, and a setting's seeds follow one another, so that a stop leaves whole rows of tables."""
+    settings: Plan = {}
+    for extractor in EXTRACTORS:
+        for dataset, reward in product(DATASETS, REWARDS):
+            settings[f"{dataset}-{extractor}-{reward}"] = cell(dataset, extractor, reward=reward)
+        if extractor in FREE_ALPHAS:
+            settings[f"free-{extractor}"] = cell("imdb", extractor, alpha=FREE_ALPHAS[extractor], **FREE)
+    for name, change in ABLATIONS.items():
+        settings[f"ablation-toy-{name}"] = change
+        settings[f"ablation-imdb-{name}"] = STUDIES["imdb"] | change
+    for dataset, own in FINETUNED.items():
+        common = dict(dataset=dataset, test_size=TEST_SIZE, finetune=True, finetune_size="all")
+        settings[f"finetuned-{dataset}"] = common | own
+
     plan: Plan = {f"toy-s{seed}": dict(seed=seed) for seed in range(10)}
     plan |= {f"default-s{seed}": dict(dataset="agnews", extractor="distilbert", seed=seed) for seed in range(10, 15)}
-    for seed in SEEDS:
-        for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
-            plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
-        for extractor, alpha in ("cnn", 0.043), ("distilbert", 0.04):  # prices that keep validation under 5 chunks
-            plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, seed=seed, alpha=alpha, **FREE)
-    for seed, (name, change) in product(ABLATION_SEEDS, ABLATIONS.items()):
-        plan[f"ablation-toy-{name}-s{seed}"] = dict(seed=seed, **change)
-        plan[f"ablation-imdb-{name}-s{seed}"] = STUDIES["imdb"] | dict(seed=seed, **change)
+    plan |= {f"{name}-s{seed}": settings[name] | dict(seed=seed) for name, seed in product(settings, SEEDS)}
     for dataset, alphas in ALPHAS.items():
-        for alpha in alphas:
-            plan[f"alpha-{dataset}-{alpha}-s0"] = STUDIES[dataset] | dict(alpha=alpha)
-    # These prices keep validation within the targets' 1.5 and 5 chunks.
-    plan["finetuned-agnews-s0"] = cell("agnews", "distilbert", finetune=True, train_size=30_000, alpha=0.02)
-    plan["finetuned-imdb-s0"] = cell("imdb", "roberta", finetune=True, train_size=3000, alpha=0.04, **FREE)
-    return plan
+        plan |= {f"alpha-{dataset}-{alpha}-s0": STUDIES[dataset] | dict(alpha=alpha) for alpha in alphas}
+    return plan | {f"speed-{alpha}-s0": SPEED | dict(alpha=alpha) for alpha in SPEED_ALPHAS}

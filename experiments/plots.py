@@ -8,7 +8,9 @@ import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import plan
-from tables import Results, study, sweep, title, values
+from results import Results, mark, title, values
+from speed_tables import points
+from tables import study, sweep
 
 matplotlib.use("Agg")
 plt.rcParams.update({"axes.spines.top": False, "axes.spines.right": False, "font.size": 10})
@@ -33,7 +35,8 @@ def curves(results: Results, dataset: str) -> Any:
             axis.plot(epochs[reader - 1 :], line[reader - 1 :], style, color=colour, label=f"{reward.upper()}, {split}")
             if reward == "r1":
                 axis.plot(epochs[:reader], line[:reader], style, color="0.3", label=f"reader, {split}")
-        axis.set(title=f"{title(extractor)}: {metric.replace('f1', 'F1')}, %", xlabel="epoch" if row == 2 else "")
+        name = title(extractor) + mark(results.seeds(dataset, extractor, "r1") + runs)
+        axis.set(title=f"{name}: {metric.replace('f1', 'F1')}, %", xlabel="epoch" if row == 2 else "")
         axis.xaxis.get_major_locator().set_params(integer=True, nbins=6)
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     figure.suptitle(f"{title(dataset)}: the reader's epochs, then those of REINFORCE")
@@ -52,8 +55,25 @@ def alphas(results: Results) -> Any:
         axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
         for run, point in zip(runs, zip(chunks, accuracy)):
             axis.annotate(f"α {run['config']['alpha']}", point, (6, -12), textcoords="offset points", fontsize=8)
-        axis.set(title=study(dataset), xlabel="chunks read", ylabel="test accuracy, %")
+        axis.set(title=study(runs) + mark(runs), xlabel="chunks read", ylabel="test accuracy, %")
         axis.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def speed(results: Results) -> Any:
+    figure, axis = panels(1, 1, 8, 4.2)
+    timed = points(results)
+    kinds = {"speed-": "the agent, as α varies", "first": "the first n tokens", "head": "head and tail, n tokens"}
+    for start, label in (kinds | {"whole": "whole", "TF-IDF": "TF-IDF"}).items():
+        names = [name for name in timed if name.startswith(start)]
+        line = [(1000 * timed[name].seconds, 100 * timed[name].accuracy) for name in names]
+        axis.plot(*zip(*line), "o-" if start in kinds else "*", markersize=6 if start in kinds else 12, label=label)
+        for name, point in zip(names, line):
+            note = name.split("-")[1] if start == "speed-" else name.split()[-1] * (start in kinds)
+            axis.annotate(note, point, (5, -11), textcoords="offset points", fontsize=8)
+    axis.set(xscale="log", xlabel="milliseconds a text", ylabel="test accuracy, %")
+    axis.set_title(study(results.seeds("speed", plan.SPEED_ALPHAS[0])))
+    figure.legend(loc="outside right center", frameon=False)
     return figure
 
 
@@ -68,7 +88,7 @@ def looks(results: Results) -> Any:
         axis.set_xticks([0.05, 0.5, 0.95], ["start", "middle", "end"])
     axes[0].set_ylabel("step")
     figure.colorbar(image, ax=axes, label="% of reviews", extend="max")
-    figure.suptitle("Where the agent looks with free moves (IMDB, CNN, reviews of 10 chunks or more)")
+    figure.suptitle(f"Where the agent looks with free moves (IMDB, CNN, reviews of 10 chunks or more){mark(runs)}")
     return figure
 
 
@@ -76,8 +96,8 @@ def coursework(results: Results) -> Any:
     figure, axes = panels(1, 2, 12, 4.2)
     colours = plt.get_cmap("tab20").colors  # type: ignore[attr-defined]
     for colour, (name, runs) in zip(colours[::2] + colours[1::2], results.files["coursework"].items()):
-        points = min(len(run["curve"]) for run in runs)
-        episodes, accuracy, chunks = np.mean([run["curve"][:points] for run in runs], 0).T
+        count = min(len(run["curve"]) for run in runs)
+        episodes, accuracy, chunks = np.mean([run["curve"][:count] for run in runs], 0).T
         axes[0].plot(episodes / 1000, 100 * accuracy, ".-", color=colour, label=name)
         axes[1].plot(episodes / 1000, chunks, ".-", color=colour)
     axes[0].set(xlabel="thousands of episodes", ylabel="validation accuracy, %")
@@ -93,9 +113,9 @@ def coursework_hard(results: Results) -> Any:
     axes = dict(zip(titles, panel))
     for name, runs in results.files["coursework_hard"].items():
         assignment, method = name.split(": ")
-        points = np.array([run["curve"] for run in runs])  # (seeds, points, figures)
-        thousands = points[0, :, 0] / 1000
-        returns = points[:, :, 1]
+        curves = np.array([run["curve"] for run in runs])  # (seeds, points, figures)
+        thousands = curves[0, :, 0] / 1000
+        returns = curves[:, :, 1]
         (line,) = axes[assignment].plot(thousands, returns.mean(0), ".-", linewidth=2, label=method)
         axes[assignment].fill_between(
             thousands, returns.min(0), returns.max(0), color=line.get_color(), alpha=0.12, lw=0
@@ -127,7 +147,7 @@ def toy_paths(results: Results) -> Any:
 def draw(results: Results, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     figures = {f"curves-{dataset}": curves(results, dataset) for dataset in plan.DATASETS}
-    plots = alphas, looks, coursework, coursework_hard, toy_paths
+    plots = [alphas, looks, coursework, coursework_hard, toy_paths] + [speed] * bool(points(results))
     figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in plots}
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=90)

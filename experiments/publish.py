@@ -3,16 +3,19 @@
 import re
 from pathlib import Path
 
+import course_tables
 import plots
+import speed_tables
 import tables
+from results import Results
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = ("README.md", "docs/results.md")
+PAGES = ("README.md", "docs/results.md", "docs/coursework.md")
 
 
-def filled(page: str, results: tables.Results) -> str:
-    """The page, with what stands between <!-- name --> and <!-- end --> made anew by tables.name."""
-    blocks = {block.__name__: block for block in tables.BLOCKS}
+def filled(page: str, results: Results) -> str:
+    """The page, with what stands between <!-- name --> and <!-- end --> made anew by the function of that name."""
+    blocks = {block.__name__: block for block in tables.BLOCKS + speed_tables.BLOCKS + course_tables.BLOCKS}
 
     def fill(match: re.Match[str]) -> str:
         return f"<!-- {match[1]} -->\n{blocks[match[1]](results)}\n<!-- end -->"
@@ -21,7 +24,7 @@ def filled(page: str, results: tables.Results) -> str:
 
 
 def write(folder: Path, target: Path) -> None:
-    results = tables.Results(folder)
+    results = Results(folder)
     plots.draw(results, target / "docs" / "pictures")
     for page in PAGES:
         (target / page).write_text(filled(page, results), encoding="utf-8")

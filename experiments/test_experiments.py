@@ -1,21 +1,48 @@
 """The grid resumes and gives skim.py's own results, and the docs show the committed results."""
 
+import functools
 import json
 import os
 import shutil
 import subprocess
 
+import benchmark
 import grid
+import outdated
 import plan
+import plots
 import publish
 import pytest
+import speed_tables
 import tables
 import transformers
+import truncation
+from results import Results, command
+from speed_tables import Point
 
 import skim
 
 SMALL = dict(train_size=64, test_size=30, reader_epochs=1, epochs=1, device="cpu")
-PUBLISHED = grid.ROOT / "experiments" / "results"
+PUBLISHED = grid.PUBLISHED
+TOY = functools.cache(skim.toy)  # making its 26,000 stories takes a second
+
+
+@pytest.fixture(autouse=True)
+def quick_toy(monkeypatch):
+    monkeypatch.setattr(skim, "toy", TOY)
+
+
+@pytest.fixture
+def encoder(tmp_path, monkeypatch):
+    """The folder of a tiny DistilBERT that knows the toy's words."""
+    monkeypatch.setenv("SKIM_CACHE_DIR", str(tmp_path / "cache"))
+    words = {word for text, _ in skim.toy(50) for word in skim.split_words(text)[0]}
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(words)]
+    shape = transformers.DistilBertConfig(vocab_size=len(pieces), dim=32, n_layers=1, n_heads=1, hidden_dim=8)
+    transformers.set_seed(0)
+    transformers.DistilBertModel(shape).save_pretrained(tmp_path / "encoder")
+    transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(tmp_path / "encoder")
+    return str(tmp_path / "encoder")
 
 
 def test_a_shared_reader_gives_the_result_of_a_run_made_alone(tmp_path):
@@ -26,27 +53,93 @@ def test_a_shared_reader_gives_the_result_of_a_run_made_alone(tmp_path):
     assert (shared["history"], shared["agent"]) == (alone["history"], alone["agent"])
 
 
-def test_a_run_killed_after_fine_tuning_resumes_there_and_gives_the_same_result(tmp_path, monkeypatch):
-    monkeypatch.setenv("SKIM_CACHE_DIR", str(tmp_path / "cache"))
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(skim.toy(1)[0][0].lower().split()))]
-    shape = transformers.DistilBertConfig(vocab_size=len(pieces), dim=8, n_layers=1, n_heads=1, hidden_dim=8)
-    transformers.DistilBertModel(shape).save_pretrained(tmp_path / "encoder")
-    transformers.BertTokenizer(vocab={piece: i for i, piece in enumerate(pieces)}).save_pretrained(tmp_path / "encoder")
-    settings = SMALL | dict(extractor=str(tmp_path / "encoder"), finetune=True)
+def test_the_seeds_share_one_fine_tuning_and_a_killed_run_resumes_there(tmp_path, monkeypatch, encoder):
+    settings = SMALL | dict(extractor=encoder, finetune=True, finetune_size=40)
+    grid.make_runs({"other seed": settings | dict(seed=1)}, tmp_path)
+    monkeypatch.setattr(skim, "finetune", lambda *_: pytest.fail("fine-tuned again"))
     grid.make_runs({"first": settings}, tmp_path)
     for later_work in ("cache", "readers"):
         shutil.rmtree(tmp_path / later_work)
-    monkeypatch.setattr(skim, "finetune", lambda *_: pytest.fail("fine-tuned again"))
     grid.make_runs({"resumed": settings}, tmp_path)
-    results = tables.Results(tmp_path / "results").files
+    results = Results(tmp_path / "results").files
     assert results["resumed"] == results["first"]
+    assert results["other seed"]["history"] != results["first"]["history"]
 
 
-def test_a_target_is_met_only_with_the_accuracy_and_within_the_chunks():
-    runs = [{"agent": {"accuracy": 0.8, "chunks": 4}}, {"agent": {"accuracy": 0.9, "chunks": 5}}]
-    assert tables.verdict(runs, 84, 4.5) == "84: met"
-    assert tables.verdict(runs, 86, 5) == "86: **missed** (accuracy)"
-    assert tables.verdict(runs, 84, 4) == "84: **missed** (chunks)"
+def test_a_result_has_the_agent_before_reinforce_and_a_command_that_repeats_it(tmp_path):
+    settings = dict(train_size=64, test_size=30, reader_epochs=1, epochs=1, cold_start=True, reward="r2", chunk_size=30)
+    grid.make_runs({"r1": settings | dict(reward="r1"), "r2": settings}, tmp_path)
+    results = Results(tmp_path / "results").files
+    assert (results["r2"]["untrained"]["chunks"], results["r1"]["untrained"]["chunks"]) == (1, 5)
+    assert results["r2"]["rereads"] == 0
+    skim.main([*command(results["r2"]).split()[2:], "--out", str(tmp_path / "again")])
+    again = grid.rounded(json.loads((tmp_path / "again" / "result.json").read_text()))
+    assert again["history"] == results["r2"]["history"]
+
+
+def test_publishing_carries_on_from_the_published_results_on_a_new_machine(tmp_path, monkeypatch):
+    published, made, make_run = tmp_path / "published", [], grid.make_run
+    runs = {f"toy-s{seed}": SMALL | dict(seed=seed) for seed in range(3)}
+    assert grid.make_runs(runs, tmp_path / "one machine", published) == []
+    listed = {"commits": {"toy-s1": "abc1234", "toy-s2": "abc1234"}, "tfidf": {}}
+    (published / "outdated.json").write_text(json.dumps(listed))
+    assert [run["config"]["seed"] for run in Results(published).seeds("toy")] == [0]
+    monkeypatch.setattr(grid, "make_run", lambda name, *more: (made.append(name), make_run(name, *more)))
+    grid.make_runs({name: runs[name] for name in ("toy-s0", "toy-s1")}, tmp_path / "another", published)
+    assert made == ["toy-s1"] and outdated.read(published)["commits"] == {"toy-s2": "abc1234"}
+    grid.make_runs(runs | {"toy-s0": SMALL | dict(epochs=2)}, tmp_path / "another", published)
+    assert made == ["toy-s1", "toy-s0", "toy-s2"] and not (published / "outdated.json").exists()
+    assert Results(published).files["toy-s0"]["config"]["epochs"] == 2
+
+
+def test_an_extra_first_makes_the_agent_that_it_needs_and_a_failed_one_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "full", lambda: {"toy-s0": SMALL})
+    monkeypatch.setenv("PYTHONPATH", str(grid.ROOT))
+    assert grid.make_extras(tmp_path / "work", ["toy_paths", "traces"], tmp_path / "published") == ["traces"]
+    assert {name: set(paths) for name, paths in Results(tmp_path / "published").files.items()} == {
+        "toy_paths": {"before", "after"}
+    }
+
+
+def test_a_run_that_serves_in_two_tables_is_counted_once(tmp_path):
+    for name, source in ("a-s0", "toy-s0"), ("b-s0", "toy-s0"), ("a-s1", "toy-s1"):
+        shutil.copy(PUBLISHED / f"{source}.json", tmp_path / f"{name}.json")
+    assert tables.habits(Results(tmp_path)).startswith("Of the 2 different runs")
+
+
+@pytest.mark.parametrize("head, tail, left", [(2, 0, [0, 1]), (1, 2, [0, 3, 4]), (3, 4, [0, 1, 2, 3, 4])])
+def test_a_cut_keeps_the_head_and_the_tail_and_no_token_twice(head, tail, left):
+    assert truncation.cut([0, 1, 2, 3, 4], head, tail) == left
+
+
+def test_equal_accuracy_is_reached_by_the_cheapest_reader_or_mix_of_two():
+    readers = [Point(1, 0.7), Point(10, 0.75), Point(5, 0.9)]  # the second is never worth its time
+    assert speed_tables.seconds_to_reach(0.75, readers) == pytest.approx(2)
+    assert speed_tables.seconds_to_reach(0.6, readers) == 1
+    assert speed_tables.seconds_to_reach(0.91, readers) is None
+
+
+def test_the_speed_table_joins_each_readers_accuracy_to_its_time(tmp_path, monkeypatch, encoder):
+    cell = SMALL | dict(dataset="toy", extractor=encoder, train_size=200, precision="float32")
+    monkeypatch.setattr(plan, "SPEED", cell)
+    monkeypatch.setattr(plan, "SPEED_ALPHAS", (0.1,))
+    monkeypatch.setattr(plan, "CUTS", {"first 8": (8, 0), "head and tail 8": (2, 6), "whole": (510, 0)})
+    grid.make_runs({"speed-0.1-s0": cell | dict(alpha=0.1)}, tmp_path)
+    truncation.main(tmp_path / "results" / "truncation.json")
+    results = Results(tmp_path / "results")
+    cuts = results.files["truncation"]
+    assert cuts["whole"] > 0.9 > 0.5 > cuts["first 8"]  # the animal is never in the first 8 tokens
+    times = benchmark.against_truncation(tmp_path, 4)
+    assert {name: len(rounds) for name, rounds in times.items()} == dict.fromkeys(["speed-0.1-s0", *cuts, "TF-IDF"], 5)
+
+    results.files["speed-0.1-s0"]["agent"] |= dict(accuracy=0.8, chunks=3)
+    results.files["truncation"] = {"first 8": 0.7, "head and tail 8": 0.6, "whole": 0.9}
+    results.files["tfidf"] = {"toy-200": 0.85}
+    results.files["benchmark"] = {"speed": dict(zip(times, ([0.002, 0.002, 0.009], [0.001], [0.001], [0.011], [1e-4])))}
+    page = speed_tables.speed(results)
+    assert "| agent, α 0.1, 3.00 chunks | 80.0 | 2 (2 to 9) | 5.50 | 3.00 |" in page  # half of each cut takes 6 ms
+    assert page.endswith("there is no agent, and the best cut is 1.05 times as fast.")
+    assert len(plots.speed(results).axes[0].lines) == 5
 
 
 def test_a_run_with_free_moves_gets_the_backwards_rule_and_the_places_looked_at(tmp_path):
@@ -60,19 +153,21 @@ def test_a_failed_run_is_reported_the_rest_go_on_and_finished_ones_are_skipped(t
     (tmp_path / "killed").mkdir()
     (tmp_path / "killed" / "model.pt").write_text("left by a killed run")
     assert grid.make_runs({"bad": dict(alpha=-1), "killed": SMALL}, tmp_path) == ["bad"]
-    assert grid.make_runs({"killed": dict(alpha=-1)}, tmp_path) == []
+    (tmp_path / "killed" / "model.pt").unlink()
+    assert grid.make_runs({"killed": SMALL}, tmp_path) == [] and not (tmp_path / "killed" / "model.pt").exists()
 
 
 @pytest.mark.parametrize("page", publish.PAGES)
 def test_the_docs_show_the_committed_results(page):
-    assert publish.filled(page, tables.Results(PUBLISHED)) == (grid.ROOT / page).read_text(encoding="utf-8")
+    assert publish.filled(page, Results(PUBLISHED)) == (grid.ROOT / page).read_text(encoding="utf-8")
 
 
 def test_the_committed_results_have_the_plans_settings_and_no_local_paths():
-    configs = {name: run["config"] for name, run in tables.Results(PUBLISHED).files.items() if "config" in run}
-    assert set(configs) == set(plan.full())
+    configs = {name: run["config"] for name, run in Results(PUBLISHED).files.items() if "config" in run}
+    assert set(configs) <= set(plan.full())
     for name, config in configs.items():
-        assert config == config | plan.full()[name] | {"out": None, "data_dir": None}
+        assert (config["out"], config["data_dir"]) == (None, None)
+        assert config == config | plan.full()[name] or name in outdated.read(PUBLISHED)["commits"]
 
 
 @pytest.mark.parametrize("scripts", ["bin", "Scripts"])  # the second is where Windows keeps a venv's programs

@@ -11,24 +11,34 @@ from pathlib import Path
 
 import plan
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import LinearSVC
 
 import skim
 
 
+def columns(rows: skim.Rows) -> tuple[list[str], list[str]]:
+    return [skim.tidy(text) for text, _ in rows], [label for _, label in rows]
+
+
+def train(splits: dict[str, skim.Rows]) -> Pipeline:
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+    texts, labels = columns(splits["train"])
+    features = vectorizer.fit_transform(texts)
+    models = [LinearSVC(C=c, random_state=0).fit(features, labels) for c in (0.1, 0.3, 1, 3)]
+    texts, labels = columns(splits["validation"])
+    features = vectorizer.transform(texts)
+    return make_pipeline(vectorizer, max(models, key=lambda model: model.score(features, labels)))
+
+
 def accuracy(dataset: str, train_size: int | str) -> float:
     splits, _, _ = skim.load_data(skim.Config(dataset=dataset, train_size=train_size, test_size=plan.TEST_SIZE))
-    texts = {split: [skim.tidy(text) for text, _ in rows] for split, rows in splits.items()}
-    labels = {split: [label for _, label in rows] for split, rows in splits.items()}
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts["train"])
-    features = {split: vectorizer.transform(texts[split]) for split in splits}
-    models = [LinearSVC(C=c, random_state=0).fit(features["train"], labels["train"]) for c in (0.1, 0.3, 1, 3)]
-    best = max(models, key=lambda model: model.score(features["validation"], labels["validation"]))
-    return best.score(features["test"], labels["test"])
+    return train(splits).score(*columns(splits["test"]))
 
 
 if __name__ == "__main__":
-    sizes = sorted({(s["dataset"], s["train_size"]) for s in plan.full().values() if "train_size" in s}, key=str)
+    runs = [settings for settings in plan.full().values() if "train_size" in settings]
+    sizes = sorted({(settings["dataset"], plan.rows_learned_from(settings)) for settings in runs}, key=str)
     Path(sys.argv[1]).write_text(
         json.dumps({f"{name}-{size}": accuracy(name, size) for name, size in sizes}) + "\n", "utf-8"
     )

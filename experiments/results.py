@@ -1,0 +1,93 @@
+"""Reads a folder of result files, and words their figures for the tables and pictures."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import outdated
+import plan
+
+import skim
+
+Runs = list[dict[str, Any]]
+NAMES = {"imdb": "IMDB", "agnews": "AG News", "cnn": "CNN", "distilbert": "DistilBERT", "roberta": "RoBERTa"}
+OUTDATED = " †"
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        paths = sorted(path for path in folder.glob("*.json") if path.stem != "outdated")
+        self.files = {path.stem: json.loads(path.read_text(encoding="utf-8")) for path in paths}
+        self.outdated = outdated.read(folder)
+        for name in self.outdated["commits"]:
+            if "agent" in self.files[name]:
+                self.files[name]["outdated"] = True
+
+    def seeds(self, *parts: Any) -> Runs:
+        """The runs of one setting, such as ("imdb", "cnn", "r1"). Outdated ones are never mixed with others."""
+        runs = [run for name, run in self.files.items() if name.rpartition("-s")[0] == "-".join(map(str, parts))]
+        return [run for run in runs if "outdated" not in run] or runs
+
+    def tfidf(self, runs: Runs) -> str:
+        """TF-IDF's accuracy, with the training and test texts of these runs."""
+        config = runs[0]["config"]
+        key = f"{config['dataset']}-{plan.rows_learned_from(config)}"
+        if "outdated" in runs[0]:
+            return f"{100 * self.outdated['tfidf'][key]:.1f}"
+        measured = "tfidf" not in self.outdated["commits"] and key in self.files.get("tfidf", {})
+        return f"{100 * self.files['tfidf'][key]:.1f}" if measured else "not measured"
+
+
+def command(run: dict[str, Any]) -> str:
+    """What repeats a run, but for its seed. Sizes and α are always given, since their defaults may change."""
+    config = run["config"]
+    defaults = asdict(skim.Config(dataset=config["dataset"], extractor=config["extractor"], device="cpu"))
+    always = ["dataset", "extractor", "train_size", "test_size"] + ["alpha"] * (config["reward"] == "r1")
+    never = ["seed", "device", "precision", "out", "data_dir"]
+    names = [name for name in config if name in always or name not in never and config[name] != defaults[name]]
+    names.sort(key=lambda name: name not in ("dataset", "extractor"))
+    flags = [f"--{name.replace('_', '-')}" + ("" if config[name] is True else f" {config[name]}") for name in names]
+    return " ".join(["python skim.py", *flags])
+
+
+def mark(runs: Runs) -> str:
+    return OUTDATED * any("outdated" in run for run in runs)
+
+
+def values(runs: Runs, path: str) -> list[float]:
+    return [reduce(getitem, path.split("."), run) for run in runs]  # type: ignore[misc, arg-type]
+
+
+def mean(runs: Runs, path: str) -> float:
+    return fmean(values(runs, path))
+
+
+def percent(runs: Runs, path: str) -> str:
+    return f"{100 * mean(runs, path):.1f}"
+
+
+def accuracy(runs: Runs) -> str:
+    spread = f" ± {100 * stdev(values(runs, 'agent.accuracy')):.1f}" if len(runs) > 1 else ""
+    return percent(runs, "agent.accuracy") + spread
+
+
+def chunks(runs: Runs) -> str:
+    return f"{mean(runs, 'agent.chunks'):.2f} of {mean(runs, 'whole.chunks'):.1f}"
+
+
+def each_seed(runs: Runs) -> str:
+    return ", ".join(f"{100 * run['agent']['accuracy']:.1f} @ {run['agent']['chunks']:.2f}" for run in runs)
+
+
+def title(*parts: str) -> str:
+    return ", ".join(NAMES.get(part, part.upper()) for part in parts)
+
+
+def table(header: str, rows: Iterable[Iterable[Any]]) -> str:
+    columns = header.split("|")
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in [columns, ["---"] * len(columns), *rows])

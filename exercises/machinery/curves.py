@@ -55,7 +55,8 @@ def methods(study: str) -> dict[str, Callable[[int], Row]]:
     if study == "toy":
         found = {"REINFORCE": partial(on_the_toy, lab.reinforce)}
         for solution in solutions.values():
-            found |= {name: partial(on_the_toy, train) for name, train in solution.ALGORITHMS.items()}
+            algorithms = getattr(solution, "ALGORITHMS", {})  # the lecture's systems have toys of their own
+            found |= {name: partial(on_the_toy, train) for name, train in algorithms.items()}
         return dict(found)
     found = {news.SKIM: partial(news.figures, news.no_parts)} if study == "news" else {}
     run: Any = news.figures if study == "news" else on_the_harder_toy

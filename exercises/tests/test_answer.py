@@ -8,6 +8,7 @@ import a10_answer as a10
 import pytest
 import systems
 import torch
+from machinery.catalogue import checks_for, load
 from studies import pointing, squad
 
 import skim
@@ -127,8 +128,56 @@ def test_the_toys_answers_are_drawn_by_the_chances_that_enumeration_uses():
     assert drawn == pytest.approx(chances, abs=0.015)
 
 
+# ---- Marking -------------------------------------------------------------------------------------
+
+ANOTHER_WAY = """
+def f1(answer, truths):
+    found = []
+    for truth in truths:
+        left = normalised(truth)
+        total = len(left) + len(normalised(answer))
+        shared = 0
+        for word in normalised(answer):
+            if word in left:
+                left.remove(word)
+                shared += 1
+        found.append(2 * shared / max(1, total))
+    return max(found)
+
+def rewards_for(spans, questions):
+    rewards = torch.zeros(spans.shape[:2])
+    for i, n in itertools.product(*map(range, rewards.shape)):
+        rewards[i, n] = f1(questions[i].passage.quote(*spans[i, n]), questions[i].answers)
+    return rewards
+
+def expected_f1(passage, span, chances):
+    marked = [Question(passage, passage, [passage.quote(*one)], one) for one in chances]
+    return torch.tensor([*chances.values()]) @ rewards_for(torch.tensor([[span]] * len(marked)), marked)[:, 0]
+
+def ml_loss(policy, questions):
+    cells = [start * policy.shape[2] + end for *_, (start, end) in questions]
+    return nn.functional.cross_entropy(policy.flatten(1), torch.tensor(cells))
+
+def rl_loss(policy, questions, samples):
+    loss = 0
+    for table, spans, question in zip(policy, pointing.sample_spans(policy, count=samples), questions):
+        greedy = (table == table.max()).nonzero()[:1]
+        baseline, *rewards = rewards_for(torch.cat([greedy, spans])[None], [question])[0]
+        loss += sum((baseline - reward) * table[start, end] for reward, (start, end) in zip(rewards, spans))
+    return loss / (len(questions) * samples)
+
+def mixed_loss(policy, questions, samples, gamma):
+    return torch.lerp(ml_loss(policy, questions), rl_loss(policy, questions, samples), gamma)
+"""
 BRIEF = "\nPLANS['toy'] = PLANS['toy']._replace(first_updates=2, more_updates=2)\n"
 MIXED = "partial(mixed_loss, samples=plan.samples, gamma=plan.gamma)"
+
+
+def test_an_answer_written_in_another_way_passes_the_exact_checks_and_is_seen_to_train(tmp_path, monkeypatch):
+    monkeypatch.setitem(squad.TOY_SPLITS, "train", (64, 0))
+    path = submit(tmp_path, 10, solution(10) + ANOTHER_WAY + BRIEF)
+    assert not any(problems(path, 10).values())
+    assert list(checks_for(10)[-1].run(load(path), seed=0)) == ["start", "ml", "mixed"]  # or it raises Failure
 
 
 @pytest.mark.parametrize(

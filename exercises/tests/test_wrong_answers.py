@@ -130,6 +130,28 @@ WRONG = {
         ("formula", "step_rewards(model, describe(episodes, labels))", "skim.reward_r2(episodes, labels)", "objective"),
         ("constant", "rewards, 1.0, baseline)", "rewards, 1.0, 0)", "objective"),
     ],
+    10: [
+        ("formula", "(given & wanted).total()", "len(given & wanted)", "f1 is the best"),
+        ("formula", "(given & wanted).total()", "sum(given[word] for word in wanted)", "f1 is the best"),
+        ("formula", "Counter(normalised(truth))", "Counter(truth.lower().split())", "f1 is the best"),
+        ("formula", "2 * precision * recall / (precision + recall))", "(precision + recall) / 2)", "f1 is the best"),
+        ("constant", "for truth in truths:", "for truth in truths[:1]:", "f1 is the best"),
+        ("mask", "if shared:", "if True:", "f1 is the best"),
+        ("constant", "sum(chance * f1(", "sum(1 / len(chances) * f1(", "expected f1"),
+        ("off by one", "quote(start, end), question", "quote(start, max(start, end - 1)), question", "rewarded"),
+        ("constant", "end), question.answers)", "end), question.answers[:1])", "rewarded"),
+        ("formula", "marked).mean()", "marked).sum()", "cross entropy"),
+        ("sign", "return -pointing.log_probs_of", "return pointing.log_probs_of", "cross entropy"),
+        ("detach", "log_probs_of(policy, sampled)", "log_probs_of(policy.detach(), sampled)", "likeliest span"),
+        ("constant", "1.0, baseline.reshape(-1, 1))", "1.0)", "likeliest span"),
+        ("constant", "sample_spans(policy, samples)", "sample_spans(policy, 8)", "likeliest span"),
+        ("sign", "1.0, baseline.reshape(-1, 1))", "1.0, -baseline.reshape(-1, 1))", "likeliest span"),
+        ("shape", "baseline.reshape(-1, 1))", "baseline.flatten())", "likeliest span"),
+        ("shape", ".expand_as(rewards)", ".repeat(samples, 1)", "likeliest span"),
+        ("formula", "rewards_for(pointing.likeliest_spans(policy), questions)", "rewards.mean(1, True)", "likeliest"),
+        ("formula", "(1 - gamma) * ml_loss", "ml_loss", "its share"),
+        ("constant", "return gamma * rl_loss", "return 0.9 * rl_loss", "its share"),
+    ],
 }  # fmt: skip
 CASES = [(number, *slip) for number, slips in WRONG.items() for slip in slips]
 

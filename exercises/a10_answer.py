@@ -2,7 +2,7 @@
 
 Goal     Train a network that points at the answer in a passage, for the score that it will be judged by.
 Reading  The lecture's slides on question answering and DCN+.
-Time     About 3 hours. A run on the toy takes under a minute, and one with --dataset squad about 6 minutes.
+Time     About 3 hours. A run on the toy takes under a minute, and one with --dataset squad about 5 minutes.
 Mark     Every check passes, and on 90% of the toy's questions each objective finds its own span (see below).
 
 If the answer is "the Golden State Warriors team of 2017", cross-entropy finds "Warriors" as wrong as "history". F1
@@ -23,7 +23,7 @@ Departures from the slides, and from the DCN+ that they present:
 - Coattention's affinities start from the likeness of those vectors, so that a short training is enough.
 - DCN+ revises its start and end over several steps. Here one softmax covers every span of up to 15 words.
 - Training starts with cross-entropy alone, γ is fixed, and L_rl is a mean over several samples.
-- It trains on a seventh of SQuAD's training questions, and tests on the split that SQuAD calls validation.
+- It trains on under a tenth of SQuAD's training questions, and tests on 5,000 of what SQuAD calls validation.
 
 Shapes: B questions; P words in a passage, and Q in a question; V a frozen vector's width, and H the network's; N spans.
 
@@ -69,7 +69,7 @@ class Plan(NamedTuple):
 
 PLANS = {
     "toy": Plan(squad.TOY_WIDTH, 32, 150, 5e-3, 250, 2e-3, gamma=0.98, batch_size=32),
-    "squad": Plan(squad.ENCODER_WIDTH, 64, 900, 4e-3, 400, 1.5e-3, gamma=0.9),
+    "squad": Plan(squad.ENCODER_WIDTH, 64, 700, 4e-3, 300, 1.5e-3, gamma=0.9),
 }
 ENUMERATED = 50  # toy questions whose every span is tried
 

@@ -112,7 +112,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 LAYERS = 4  # the first of its 6, which saves a third of the time
 ENCODER_WIDTH = 384
 HELD_OUT = 40  # articles, for validation
-QUESTIONS = dict(train=12_000, validation=2000)  # at most
+QUESTIONS = dict(train=8000, validation=2000, test=5000)  # at most
 
 Row = dict[str, Any]  # of the dataset
 
@@ -134,18 +134,19 @@ def some_of(rows: Iterable[Row], count: int) -> list[Row]:
     for row in rows:
         by_passage.setdefault(row["context"], []).append(row)
     shuffled = random.Random(0).sample(list(by_passage.values()), len(by_passage))
-    return list(itertools.chain(*shuffled))[:count]
+    taken = list(itertools.chain(*shuffled))[:count]
+    return random.Random(0).sample(taken, len(taken))  # so that the first few, which a run prints, are unalike
 
 
 def squad_rows() -> dict[str, list[Row]]:
-    """Validation has articles of its own, as the test has. The test is all of the split that SQuAD calls validation."""
+    """Validation has articles of its own, as the test has. The test comes from the split that SQuAD calls validation."""
     loaded = systems.load("squad")
     skim.require("title" in loaded["train"].column_names, "squad has no column 'title': use a copy of SQuAD 1.1")
     rows = loaded["train"].to_list()
     _, held_out = systems.hold_out(sorted({row["title"] for row in rows}), HELD_OUT)
     train = some_of((row for row in rows if row["title"] not in held_out), QUESTIONS["train"])
     validation = some_of((row for row in rows if row["title"] in held_out), QUESTIONS["validation"])
-    test = random.Random(0).sample(loaded["validation"].to_list(), len(loaded["validation"]))  # to show a fair few
+    test = some_of(loaded["validation"].to_list(), QUESTIONS["test"])
     within_reach = [row for row, (start, end) in zip(train, map(span_of, train)) if end - start < LONGEST]
     skim.require(within_reach, f"squad has no training answer of {LONGEST} words or fewer: check the copy")
     return dict(train=within_reach, validation=validation, test=test)
@@ -166,18 +167,22 @@ def load_encoder() -> tuple[Any, Any]:
 @torch.no_grad()  # the encoder is frozen
 def encode(strings: Iterable[str], tokenizer: Any, encoder: Any) -> dict[str, Text]:
     """Each distinct string, by itself. A word's vector is the mean of its tokens', and 0 past the encoder's reach."""
-    texts = {}
-    reach = encoder.config.max_position_embeddings
-    like_lengths = sorted(dict.fromkeys(strings), key=len)
-    for part in systems.in_parts("encoding", like_lengths, 16):
+    places = {string: places_in(string) for string in dict.fromkeys(strings)}
+    counts = [len(words) for words in places.values()]
+    # One block for all, filled from the longest text down. Many small ones leave the memory full of holes.
+    block = torch.zeros(sum(counts), encoder.config.hidden_size, dtype=encoder.dtype)
+    texts = {string: Text(string, places[string], vectors) for string, vectors in zip(places, block.split(counts))}
+    options = dict(is_split_into_words=True, truncation=True, max_length=encoder.config.max_position_embeddings)
+    sizes = {string: len(tokenizer(WORD.findall(string), **options).input_ids) for string in texts}
+    for part in systems.in_parts("encoding", sorted(texts, key=sizes.__getitem__, reverse=True), 16):
         words = [WORD.findall(string) for string in part]
-        tokens = tokenizer(words, is_split_into_words=True, padding=True, truncation=True, max_length=reach)
-        outputs = encoder(**tokens.convert_to_tensors("pt")).last_hidden_state
+        tokens = tokenizer(words, padding=True, pad_to_multiple_of=4, return_tensors="pt", **options)
+        outputs = encoder(**tokens).last_hidden_state.float()
         for row, string in enumerate(part):
             owners = torch.tensor([-1 if word is None else word for word in tokens.word_ids(row)])
             belongs = owners == torch.arange(len(words[row]))[:, None]  # (words, tokens)
             shares = belongs / belongs.sum(1, keepdim=True).clamp(min=1)
-            texts[string] = Text(string, places_in(string), shares.to(outputs.dtype) @ outputs[row])
+            texts[string].vectors.copy_(shares @ outputs[row])
     return texts
 
 

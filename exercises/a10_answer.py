@@ -17,7 +17,7 @@ and an end.
 On the toy, in studies/squad.py, people disagree on how much of a team's name to mark. So the likeliest span, which `ml`
 must find, is not the span of best expected F1, which `mixed` must find. A run prints both.
 
-Departures from the slides, and from the DCN+ that they present:
+Departures from the slides, and from the DCN+ of Xiong, Zhong and Socher (2017) that they present:
 - Words come as frozen vectors from a small pretrained encoder, which reads the question and the passage apart. Its
   own training matched texts in pairs, 87,599 of them from SQuAD. It was never trained to point at a span.
 - Coattention's affinities start from the likeness of those vectors, so that a short training is enough.
@@ -96,7 +96,8 @@ class Coattention(nn.Module):
         context = over_question @ found  # (B, P, H) attention to that attention
         match = likeness.masked_fill(~real, -1).amax(2, keepdim=True)  # (B, P, 1) near 1 for a word of the question
         mixed = self.mix(torch.cat([passage, heard, passage * heard, context, passage * gist], 2))
-        return 2 * self.read(mixed + 4 * match - 2, real[:, :, 0])  # scaled to count as much as `passage`
+        marked = mixed + 4 * match - 2  # spread over about −2 to 2, so that a match stands out from the first update
+        return 2 * self.read(marked, real[:, :, 0])  # doubled, since an LSTM's outputs start small
 
 
 class Answerer(nn.Module):
@@ -123,7 +124,7 @@ class Answerer(nn.Module):
             for layer in self.layers:
                 passage = passage + layer(passage, asked, gist, likeness, real)  # DCN+'s deep residual coattention
             pointers = self.pointers(gist).view(len(questions), -1, 2)  # (B, H, 2) what a start and an end look like
-            starts, ends = (passage @ pointers / 4).float().unbind(2)  # (B, P) each
+            starts, ends = (passage @ pointers / 4).float().unbind(2)  # (B, P) each, scaled so that π starts flat
         return pointing.span_policy(starts, ends, in_passage)
 
 
@@ -219,7 +220,8 @@ def train(questions: list[Question], plan: Plan, seed: int) -> dict[str, Answere
 
     def fit(stage: str, model: Answerer, loss: Callable[..., Tensor], updates: int, rate: float, order: int) -> None:
         batches = systems.batches(questions, plan.batch_size, squad.length, order)
-        systems.fit(stage, model, lambda model, batch: loss(model(batch), batch), batches, updates, rate)  # skim.update
+        # For each batch this calls skim.update, on the loss of the model's policy.
+        systems.fit(stage, model, lambda model, batch: loss(model(batch), batch), batches, updates, rate)
 
     start = Answerer(plan)
     fit("start", start, ml_loss, plan.first_updates, plan.first_rate, seed)

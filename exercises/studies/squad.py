@@ -1,4 +1,8 @@
-"""Assignment 10's questions, with a frozen vector for each word: a toy of sports results, and SQuAD 1.1."""
+"""Assignment 10's questions, with a frozen vector for each word: a toy of sports results, and SQuAD 1.1.
+
+SQuAD is by Rajpurkar, Zhang, Lopyrev and Liang (EMNLP 2016), with questions and answers by crowdworkers on Wikipedia's
+text, under CC BY-SA 4.0.
+"""
 
 import functools
 import itertools
@@ -139,7 +143,7 @@ def some_of(rows: Iterable[Row], count: int) -> list[Row]:
 
 
 def squad_rows() -> dict[str, list[Row]]:
-    """Validation has articles of its own, as the test has. The test comes from the split that SQuAD calls validation."""
+    """Validation has articles of its own, as the test has. The test is from the split that SQuAD calls validation."""
     loaded = systems.load("squad")
     skim.require("title" in loaded["train"].column_names, "squad has no column 'title': use a copy of SQuAD 1.1")
     rows = loaded["train"].to_list()

@@ -34,7 +34,7 @@ def question(passage, asked="Who?", span=(0, 0)):
         ("State Warriors", [WARRIORS, "Warriors", "history"], 0, 2 / 3),
         ("Warriors State", ["State Warriors"], 0, 1),
         ("very very good", ["very very very bad"], 0, 4 / 7),
-        ("an anthem", ["them"], 0, 0),
+        ("Cuba theft", ["Cub ft"], 0, 0),
         ("U.S.-made", ["usmade"], 1, 1),
         ("1914–18", ["191418"], 0, 0),  # that dash isn't ASCII
         ("the", ["a"], 1, 0),
@@ -95,7 +95,9 @@ def test_answers_come_back_in_the_order_of_their_questions():
 
 
 def test_overlap_takes_the_new_words_nearest_to_the_questions_rare_ones():
-    one = question("Red Foxes won the cup, as ever, and so on. Grey Owls won the shield.", "Who won the shield?")
+    one = question(
+        "Red Foxes won the cup, as ever. Grey Owls: shield. We won the cup, won the lot.", "Who won the shield?"
+    )
     assert one.passage.quote(*pointing.overlap(one)) == "Grey Owls"
     assert pointing.overlap(question("Who won", "Who won?")) == (0, 0)
 
@@ -232,7 +234,7 @@ def tiny_encoder(tmp_path, copy_of_squad):
 ARTICLES = [row(f"{i}", f"Red Foxes won cup {i}.{j}", f"Who won {k}?") for i in range(10) for j in "12" for k in "12"]
 
 
-@pytest.mark.parametrize("text, start, span", [("Foxes", 4, (1, 1)), ("Red Fox", 0, (0, 1)), (" won.", 9, (2, 3))])
+@pytest.mark.parametrize("text, start, span", [("Foxes", 4, (1, 1)), ("Red Fox", 0, (0, 1)), (" won", 9, (2, 2))])
 def test_the_marked_span_is_the_words_that_the_answer_touches(text, start, span):
     assert squad.span_of(row(text=[text], answer_start=[start])) == span
 

@@ -31,7 +31,7 @@ Questions
 1. From STARTS and ENDS, work out the expected F1 of the nickname alone, and of the middle three words of the name. Why
    does the second win, though fewer people mark it?
 2. On the toy `mixed` gains F1 and loses exact matches. Could any policy be best at both? Which would a user want?
-3. Set the toy's γ to 0.5, and run it. Which span does `mixed` give now, and why? At γ = 1, what would become of π?
+3. Run the toy once with γ = 0.5 in PLANS. Which span does `mixed` give, and why? At γ = 1, what would become of π?
 4. When does a sample teach nothing? What does that mean for L_rl on an untrained network, and on one that is very sure?
 5. Run three seeds on SQuAD. Is the gain of `mixed` more than noise? Why should it be smaller than on the toy?
 """

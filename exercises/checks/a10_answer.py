@@ -12,8 +12,8 @@ from studies.squad import Question, Span
 from torch import Tensor
 
 # Few enough that two phrases often share some. Strings are kept in tuples, so that a failure shows their quotes.
-WORDS = ["red", "red", "Red", "fox", "fox", "den", "theft", "2017", "the", "A"]
-MARKS = ["", "", "", ",", "'s"]
+WORDS = ["red", "red", "Red", "fox", "fox", "fox", "theft", "the", "A"]
+MARKS = ["", "", "", "", ",", "'s"]
 MARK = 0.9  # the share of the toy's questions on which each objective must find its own span
 
 
@@ -27,7 +27,8 @@ def span_in(draw: Draw, passage: str) -> Span:
 
 
 def an_answer_and_truths(draw: Draw) -> Inputs:
-    return dict(answer=phrase(draw), truths=tuple(phrase(draw) for _ in range(draw.randint(1, 3))))
+    answer, *truths = (phrase(draw, draw.size) for _ in range(draw.randint(2, 4)))
+    return dict(answer=answer, truths=tuple(truths))
 
 
 @exact(an_answer_and_truths)

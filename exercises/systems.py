@@ -139,12 +139,14 @@ class Report:
     not_shares: tuple[str, ...] = ()  # the figures that print as plain numbers
     legend: str = ""  # printed under the table
     details: dict[str, Any] = field(default_factory=dict)  # more for result.json, such as the settings
+    yardsticks: dict[str, dict[str, float]] = field(default_factory=dict)  # more rows, such as people's own figures
 
 
 def table(report: Report) -> str:
-    figures = list(dict.fromkeys(figure for row in report.systems.values() for figure in row))
+    rows = report.systems | {f"({name})": row for name, row in report.yardsticks.items()}
+    figures = list(dict.fromkeys(figure for row in rows.values() for figure in row))
     cells = [["", *figures]]
-    for system, row in report.systems.items():
+    for system, row in rows.items():
         shown = {name: format(value, ".2f" if name in report.not_shares else ".1%") for name, value in row.items()}
         cells.append([system, *(shown.get(figure, "-") for figure in figures)])
     first, *widths = (max(map(len, column)) for column in zip(*cells))
@@ -179,6 +181,7 @@ def result(report: Report, options: "Options") -> dict[str, Any]:
         seed=options.seed,
         split=options.split,
         systems=report.systems,
+        yardsticks=report.yardsticks,
         sizes=report.sizes,
         details=report.details,
         cpu_seconds=round(time.process_time(), 1),

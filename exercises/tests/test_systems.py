@@ -101,14 +101,14 @@ def test_the_rate_rises_and_then_falls_in_a_line(dropout):
 def experiment(options):
     figures = {"rule": dict(f1=0.25), "trained": dict(f1=0.5, turns=torch.rand(1).item())}
     samples = [{"text": "a secret\nline \x1b", "trained": "word " * 30}]
-    return systems.Report(figures, dict(train=1200), samples, not_shares=("turns",), details=dict(rate=0.1))
+    return systems.Report(figures, dict(train=1200), samples, not_shares=("turns",), yardsticks=dict(we=dict(f1=1)))
 
 
 def test_a_run_prints_its_table_and_samples_and_keeps_texts_and_paths_out_of_its_result(data_folder, capsys):
     systems.main(experiment, "squad", ["--seed", "3", "--split", "validation", "--out", str(data_folder / "out")])
     turns = torch.rand(1, generator=torch.Generator().manual_seed(3)).item()
     printed = capsys.readouterr().out
-    assert f"            f1  turns\nrule     25.0%      -\ntrained  50.0%   {turns:.2f}\n" in printed
+    assert f"rule      25.0%      -\ntrained   50.0%   {turns:.2f}\n(we)     100.0%      -\n" in printed
     assert "text     a secret\n         line \\x1b\ntrained  word " in printed
     assert max(len(line) for line in printed.splitlines() if "word" in line) <= systems.WIDTH
     written = Path("out/result.json").read_text(encoding="utf-8")

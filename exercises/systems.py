@@ -217,7 +217,12 @@ def run(experiment: Callable[[Options], Report], options: Options) -> None:
     folder = skim.claim_folder(options.out, options.dataset)
     print(f"{options.dataset}, seed {options.seed}: training...", flush=True)
     set_seed(options.seed)
-    report = experiment(options)
+    try:
+        report = experiment(options)
+    except BaseException:
+        if not options.out:
+            folder.rmdir()  # a student's failed tries shouldn't fill runs/ with empty folders
+        raise
     samples = "\n\n".join(map(side_by_side, report.samples))
     sizes = ", ".join(f"{count:,} {split}" for split, count in report.sizes.items())
     try:

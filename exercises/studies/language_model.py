@@ -25,7 +25,7 @@ class LanguageModel:
     def log_probs(self, pairs: list[tuple[str, str]]) -> list[list[float]]:
         """For each (prompt, text), the log-probability of each of the text's tokens."""
         distinct = sorted(set(pairs), key=lambda pair: (len("".join(pair)), pair))
-        found = {}
+        found: dict[tuple[str, str], list[float]] = {}
         for part in systems.in_parts("language model", distinct, 16):
             found |= dict(zip(part, self.one_batch(list(part))))
         return [found[pair] for pair in pairs]

@@ -3,7 +3,7 @@
 Goal     Write three rewards for a reply, and the loss with which two agents learn to keep a dialogue going.
 Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning for Dialogue Generation". Then
          seq2seq.py, and the toy in studies/dialogues.py.
-Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 6 minutes.
+Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 5 minutes.
 Mark     Every check passes. On the toy stage 2 lasts 0.9 turns and stage 3 lasts 6, with 90% of the replies fitting.
 
 The state is the last two turns, p and q, and an action is a whole reply a. A model that copies people learns that a

@@ -168,7 +168,7 @@ def shown(by_system: dict[str, Dialogue], dull: list[Turn]) -> dict[str, str]:
 
 LEGEND = (
     f"turns: the replies before a dull or repeated one, {MOST_TURNS} at most. distinct: the different words and pairs "
-    "in the first replies. sampled: seq2seq, drawing its words. people: the data's own dialogues. "
+    "in the first replies. sampled: seq2seq, drawing its words. people: the data's own dialogues, to their end. "
 )
 TOY_LEGEND = "fitting: the replies that the toy's people might have given."
 DAILY_LEGEND = (

@@ -73,6 +73,23 @@ def test_episodes_are_sampled_as_often_as_log_probs_says_and_their_chances_add_u
     assert all(abs(counts[row] - 4000 * p) < 4 * math.sqrt(4000 * p) + 1 for row, p in expected.items())
 
 
+@pytest.mark.parametrize("kind", [Seq2Seq, Summariser])
+def test_writing_a_step_at_a_time_meets_the_policy_that_log_probs_works_out_at_once(kind):
+    model = network(kind)
+    encoded = model.encode(padded(TEXTS)).repeated(20)
+    met = []
+
+    def recording(policy):
+        columns = seq2seq.sample(policy)
+        met.append(skim.pick(policy, columns))
+        return columns
+
+    torch.manual_seed(0)
+    written = model.write(encoded, recording)
+    assert len(met[0]) > len(met[2]) > 0
+    torch.testing.assert_close(torch.cat(met), model.log_probs(encoded, written).T[written.T != PAD])
+
+
 @both
 def test_the_likeliest_word_is_taken_at_each_step(kind, words):
     model = network(kind)

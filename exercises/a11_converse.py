@@ -60,7 +60,7 @@ class Plan(NamedTuple):
     shape: Shape
     dull: list[str]  # S
     lam: float  # λ
-    floor: float
+    floor: float  # of the cosine in r2
     weights: tuple[float, float, float]  # λ1, λ2 and λ3
     penalty: float  # for a reply that is dull or repeated
     temperature: float  # of the agents' sampling in stages 2 and 3
@@ -273,10 +273,13 @@ def anchored_loss(model: Seq2Seq, batch: Batch, turns: int, reward: Reward, plan
 
 
 def mmi_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
+    """Stage 2."""
     return anchored_loss(model, batch, 1, partial(coherence, critics), plan)
 
 
 def rl_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan, vocabulary: Vocabulary) -> Tensor:
+    """Stage 3: the three rewards, less the penalty for a reply that would end a dialogue in the test."""
+
     def reward(state: State, replies: Turns) -> Tensor:
         ends = []
         for reply, *before in zip(replies, state.own, state.other, *state.older):
@@ -302,9 +305,8 @@ def train(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int) 
         model = copy.deepcopy(start).requires_grad_()
         # With dropout, the policy that wrote a reply would not be the one whose log π is taken.
         dropout = loss is forward_loss
-        systems.fit(
-            stage, model, loss, batches(talks, vocabulary, plan, seed + 1000 * updates), updates, later_rate, dropout
-        )
+        more_batches = batches(talks, vocabulary, plan, seed + 1000 * updates)
+        systems.fit(stage, model, loss, more_batches, updates, later_rate, dropout)
         return model
 
     mutual_information = partial(mmi_loss, critics=critics, plan=plan)

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from statistics import fmean, stdev
 from typing import Any
 
-from results import Results, accuracy, each_seed, mean, percent, table, values
+import plan
+from results import Results, Runs, accuracy, each_seed, mean, percent, table, values
 
 GOOD_RETURN = -0.85  # on the harder toy: near the best, and out of reach of one hop
+# From the lecture's slides: ROUGE-L and people's score for readability on CNN/Daily Mail, and a dialogue's turns.
+SLIDES_SUMMARIES = {"ml": (35.49, 6.76), "rl": (39.08, 4.18), "mixed": (36.90, 7.04)}
+SLIDES_TURNS = {"seq2seq": 2.68, "mmi": 3.40, "rl": 4.48}
 
 
 def coursework(results: Results) -> str:
@@ -49,4 +53,58 @@ def coursework_news(results: Results) -> str:
     return table("assignment: part|agent|each seed|confidence|whole|million FLOPs a text|CPU seconds, at most", rows)
 
 
-BLOCKS: list[Callable[[Results], str]] = [coursework, coursework_hard, coursework_news]
+def by_system(results: Results, task: str) -> dict[str, Runs]:
+    """For each of the task's systems, and then in brackets each of its yardsticks, the figures of every seed."""
+    runs = results.seeds(task)
+    systems = {f"`{name}`": [run["systems"][name] for run in runs] for name in runs[0]["systems"]}
+    return systems | {f"({name})": [run["yardsticks"][name] for run in runs] for name in runs[0].get("yardsticks", {})}
+
+
+def seeds_of(runs: Runs, figure: str, scale: int = 100, digits: int = 1) -> str:
+    """Each seed's figure, or just one if they are all alike."""
+    figures = [f"{scale * run[figure]:.{digits}f}" for run in runs if figure in run]
+    return ", ".join(figures if len(set(figures)) > 1 else figures[:1])
+
+
+def method(results: Results, task: str) -> str:
+    runs = results.seeds(task)
+    script, dataset = plan.SYSTEMS[task]
+    seeds = ", ".join(str(run["seed"]) for run in runs)
+    return (
+        f"`python exercises/{script} --dataset {dataset} --seed N`, for seeds {seeds}: {runs[0]['sizes']['train']:,} "
+        f"training and {runs[0]['sizes']['test']:,} test rows. A run takes up to "
+        f"{max(values(runs, 'cpu_seconds')) / 60:.0f} CPU minutes and "
+        f"{max(values(runs, 'peak_memory_bytes')) / 1e9:.1f} GB ({runs[0]['machine']['processor']}, "
+        f"{runs[0]['machine']['threads']} thread)."
+    )
+
+
+def summarise(results: Results) -> str:
+    rows = []
+    for name, runs in by_system(results, "summarise").items():
+        means = [percent(runs, figure) if figure in runs[0] else "" for figure in ("rouge1", "rouge2")]
+        reading = [percent(runs, "repeated"), f"{mean(runs, 'perplexity'):.0f}"]
+        slides = [f"{figure:.2f}" for figure in SLIDES_SUMMARIES.get(name.strip("`"), ())] or ["", ""]
+        rows.append([name, *means, seeds_of(runs, "rougeL"), *reading, *slides])
+    header = "system|ROUGE-1|ROUGE-2|ROUGE-L, each seed|% repeated words|perplexity|slides: ROUGE-L|slides: readability"
+    return f"{method(results, 'summarise')}\n\n{table(header, rows)}"
+
+
+def answer(results: Results) -> str:
+    systems = by_system(results, "answer")
+    rows = [[name, seeds_of(runs, "exact"), seeds_of(runs, "f1")] for name, runs in systems.items()]
+    return f"{method(results, 'answer')}\n\n{table('system|exact, each seed|F1, each seed', rows)}"
+
+
+def converse(results: Results) -> str:
+    rows = []
+    for name, runs in by_system(results, "converse").items():
+        distinct = [percent(runs, "distinct1"), percent(runs, "distinct2")]
+        judged = [f"{mean(runs, 'coherence'):.2f}", f"{mean(runs, 'perplexity'):,.0f}"]
+        slides = f"{SLIDES_TURNS[name.strip('`')]:.2f}" if name.strip("`") in SLIDES_TURNS else ""
+        rows.append([name, seeds_of(runs, "turns", 1, 2), *distinct, *judged, slides])
+    header = "system|turns, each seed|% distinct words|% distinct pairs|coherence|perplexity|slides: turns"
+    return f"{method(results, 'converse')}\n\n{table(header, rows)}"
+
+
+BLOCKS: list[Callable[[Results], str]] = [coursework, coursework_hard, coursework_news, summarise, answer, converse]

@@ -30,7 +30,7 @@ NOT_THE_READERS = ("reward", "alpha", "gamma", "baseline", "entropy", "cold_star
 
 
 class Extra(NamedTuple):
-    command: list[Any]  # a script and its arguments, less the last: the file to write
+    command: list[Any]  # a script and its arguments, less the last: the file to write, or a folder for its result.json
     agents: Iterable[str] = ()  # the runs whose saved agents it needs
 
 
@@ -174,7 +174,12 @@ def make_runs(runs: plan.Plan, work: Path, published: Path | None = None) -> lis
 def extras(work: Path) -> dict[str, Extra]:
     """The measurements that are not runs of skim.py. Each is a script that writes one JSON file."""
     timed = [*matching(plan.full(), ["imdb-*-s0", "agnews-*-s0", "free-distilbert-s0", "speed-*"])]
-    return {
+    systems = {
+        f"{name}-s{seed}": Extra([f"exercises/{script}", "--dataset", dataset, "--seed", str(seed), "--out"])
+        for name, (script, dataset) in plan.SYSTEMS.items()
+        for seed in plan.SEEDS
+    }
+    return systems | {
         "tfidf": Extra(["experiments/tfidf.py"]),
         "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),
         "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),
@@ -191,10 +196,12 @@ def make_extra(name: str, extra: Extra, work: Path) -> None:
         if not (work / run / "model.pt").exists():  # its result came from another machine
             make_run(run, plan.full()[run], work)
     script, *arguments = extra.command
-    draft = work / f"{name}.json"
+    draft = work / f"{name}.draft"
+    shutil.rmtree(draft, ignore_errors=True)  # a folder that a killed attempt left. A file may be carried on.
     work.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, ROOT / script, *arguments, draft], check=True)
-    mark_finished(work / "results" / f"{name}.json", draft.read_bytes())
+    written = draft / "result.json" if draft.is_dir() else draft
+    mark_finished(work / "results" / f"{name}.json", written.read_bytes())
 
 
 def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | None = None) -> list[str]:

@@ -39,6 +39,11 @@ CUTS = {  # tokens from a text's start, and from its end
     **{f"head and tail {n}": (n // 4, n - n // 4) for n in (32, 64, 128)},
     "whole": (510, 0),  # all that the encoder has room for
 }
+SYSTEMS = {  # the lecture's, each with its file in exercises/ and its dataset
+    "summarise": ("a9_summarise.py", "headlines"),
+    "answer": ("a10_answer.py", "squad"),
+    "converse": ("a11_converse.py", "dialogues"),
+}
 
 
 def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:

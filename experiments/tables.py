@@ -173,7 +173,7 @@ def commands(results: Results) -> str:
 
 
 def machine(results: Results) -> str:
-    runs = [run for run in results.files.values() if "machine" in run]
+    runs = [run for run in results.files.values() if "agent" in run]
     kinds = Counter("{processor}, {threads} thread(s), torch {torch}".format(**run["machine"]) for run in runs)
     precisions = {run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn"}
     counts = "; ".join(f"{n} runs on {kind}" for kind, n in kinds.items())

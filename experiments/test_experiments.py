@@ -101,6 +101,14 @@ def test_an_extra_first_makes_the_agent_that_it_needs_and_a_failed_one_is_report
     }
 
 
+def test_an_extra_may_write_a_folder_and_a_killed_attempts_folder_is_no_obstacle(tmp_path):
+    script = tmp_path / "system.py"
+    script.write_text("import os, sys; os.mkdir(sys.argv[1]); open(sys.argv[1] + '/result.json', 'w').write('[7]')")
+    for _ in range(2):
+        grid.make_extra("system", grid.Extra([script]), tmp_path)
+    assert Results(tmp_path / "results").files == {"system": [7]}
+
+
 def test_a_run_that_serves_in_two_tables_is_counted_once(tmp_path):
     for name, source in ("a-s0", "toy-s0"), ("b-s0", "toy-s0"), ("a-s1", "toy-s1"):
         shutil.copy(PUBLISHED / f"{source}.json", tmp_path / f"{name}.json")

@@ -105,11 +105,13 @@ def study_free_moves(experiment: skim.Experiment) -> None:
 
 
 def study_learning(experiment: skim.Experiment) -> None:
-    """Adds to the result the agent before REINFORCE, which is the reader with its untrained policies, and rereads."""
+    """Adds the agent before REINFORCE (the reader, with its untrained policies), and the rereads and tokens after."""
     result, test = experiment.result, experiment.data["test"]
     result["untrained"] = skim.score(skim.evaluate(experiment.reader, test), test)
     paths = [outcome.path for outcome in skim.evaluate(experiment.agent, test)]
     result["rereads"] = fmean(len(set(path)) < len(path) for path in paths)
+    texts = [example.tokens.split(experiment.config.chunk_size) for example in test]
+    result["tokens"] = fmean(sum(len(text[chunk]) for chunk in path) for text, path in zip(texts, paths))
 
 
 def rounded(value: Any) -> Any:

@@ -71,7 +71,7 @@ def test_a_result_has_the_agent_before_reinforce_and_a_command_that_repeats_it(t
     grid.make_runs({"r1": settings | dict(reward="r1"), "r2": settings}, tmp_path)
     results = Results(tmp_path / "results").files
     assert (results["r2"]["untrained"]["chunks"], results["r1"]["untrained"]["chunks"]) == (1, 5)
-    assert results["r2"]["rereads"] == 0
+    assert (results["r2"]["rereads"], results["r2"]["agent"]["chunks"], results["r2"]["tokens"]) == (0, 1, 30)
     skim.main([*command(results["r2"]).split()[2:], "--out", str(tmp_path / "again")])
     again = grid.rounded(json.loads((tmp_path / "again" / "result.json").read_text()))
     assert again["history"] == results["r2"]["history"]

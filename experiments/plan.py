@@ -27,8 +27,8 @@ ABLATIONS: Plan = {
 }
 FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
 FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.04}  # prices for about 5 chunks
-FINETUNED: Plan = {  # Each alpha keeps validation within 100 tokens of a review, or 1.5 chunks of a news item.
-    "imdb": dict(extractor="roberta", train_size=2500, chunk_size=40, alpha=0.05, **FREE),
+FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 1.5 chunks of a news item
+    "imdb": dict(extractor="roberta", train_size=2500, chunk_size=40, alpha=0.08, epochs=20, **FREE),
     "agnews": dict(extractor="distilbert", train_size=4000, alpha=0.02),
 }
 # The agents that are timed, at several prices, and their rivals: the same encoder on a part of each text.

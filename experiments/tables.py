@@ -140,11 +140,12 @@ def additions(results: Results) -> str:
     names = "whole", "confidence", "shuffled", "backwards", "replay"
     settings = [("finetuned", dataset) for dataset in plan.DATASETS] + [("free", name) for name in plan.FREE_ALPHAS]
     rows = [
-        [described(runs), training_rows(runs), runs[0]["config"]["alpha"], each_seed(runs), *rivals(runs, *names)]
-        + [results.tfidf(runs)]
+        [described(runs), training_rows(runs), runs[0]["config"]["alpha"], each_seed(runs)]
+        + [", ".join(f"{run['tokens']:.0f}" for run in runs if "tokens" in run)]
+        + [*rivals(runs, *names), results.tfidf(runs)]
         for runs in (results.seeds(*parts) for parts in settings)
     ]
-    return table("|".join(["under R1|training rows|α|agent, each seed", *names, "TF-IDF"]), rows)
+    return table("|".join(["under R1|training rows|α|agent, each seed|tokens read", *names, "TF-IDF"]), rows)
 
 
 def traces(results: Results) -> str:

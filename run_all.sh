@@ -5,14 +5,12 @@
 #   ./run_all.sh [flags]   skim.py with those flags; with none, the toy         1 minute
 #   ./run_all.sh test      the tests                                            2 minutes
 #   ./run_all.sh quick     the twelve cells of the thesis's table, small        20 minutes (an estimate)
-#   ./run_all.sh full      everything in docs/results.md. It resumes after a kill.
-#                            filling the cache, as the runs need it             150 minutes
-#                            the toy's ten seeds, and the twelve cells' three   95 minutes
-#                            free moves, the sweep of alpha, the ablations      50 minutes
-#                            the two fine-tuned runs                            90 and 75 minutes
-#                            TF-IDF, the benchmark, the coursework              60 minutes
+#   ./run_all.sh full      everything in docs/. It resumes after a kill.
+#                            the fine-tuned RoBERTa on IMDB                     130 minutes
+#                            the lecture's three systems, on three seeds        50 minutes
+#                            all the rest                                       12 hours (an estimate)
 #
-# quick and full write to runs/. With --publish, full also rewrites experiments/results/ and the docs.
+# quick and full write to runs/. With --publish, full carries on from experiments/results/, and rewrites the docs.
 # SKIM_DATA_DIR names a local copy of the datasets, and PYTHON the interpreter (3.11 or later).
 set -euo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)

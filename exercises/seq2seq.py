@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
+import machinery  # noqa: F401 - it finds skim.py in a checkout
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

@@ -2,6 +2,9 @@
 
 import itertools
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -182,3 +185,12 @@ def verdict(source):
 )
 def test_a_system_passes_only_if_its_own_functions_train_it_from_the_start(old, new, words):
     assert words in verdict(SYSTEM.replace(old, new))
+
+
+@pytest.mark.parametrize("name", ["a9_summarise", "a10_answer", "a11_converse"])
+def test_a_system_finds_the_checkouts_skim_from_any_folder(name, tmp_path):
+    course = Path(systems.__file__).parent
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    command = [sys.executable, course / f"{name}.py", "--help"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "--dataset" in done.stdout, done.stderr

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
@@ -143,7 +143,7 @@ def keep(name: str, result: dict[str, Any], work: Path) -> None:
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
 
 
-def is_finished(name: str, folder: Path, settings: dict[str, Any] | None = None) -> bool:
+def is_finished(name: str, folder: Path, settings: dict[str, Any]) -> bool:
     """Whether `folder` has this result from today's code and, if it is a run, with these settings."""
     path = folder / f"{name}.json"
     if not path.exists() or name in outdated.read(folder)["commits"]:
@@ -156,21 +156,25 @@ def copy_result(name: str, work: Path, published: Path) -> None:
     outdated.strike(name, published)
 
 
-def make_runs(runs: plan.Plan, work: Path, published: Path | None = None) -> list[str]:
-    """Gives the names of the runs that failed. With `published`, skips those that are there, and adds each new one."""
+def make_missing(wanted: plan.Plan, make: Callable[[str], None], work: Path, published: Path | None) -> list[str]:
+    """Gives the names that failed. With `published`, skips the results that are there, and adds each new one."""
     failed = []
-    for name, settings in runs.items():
+    for name, settings in wanted.items():
         if published and is_finished(name, published, settings):
             continue
         try:
             if not is_finished(name, work / "results", settings):
-                make_run(name, settings, work)
+                make(name)
             if published:
                 copy_result(name, work, published)
-        except Exception as error:  # whatever it was, the other runs are still worth making
+        except Exception as error:  # whatever it was, the others are still worth making
             print(f"{name} failed: {error}", file=sys.stderr)
             failed.append(name)
     return failed
+
+
+def make_runs(runs: plan.Plan, work: Path, published: Path | None = None) -> list[str]:
+    return make_missing(runs, lambda name: make_run(name, runs[name], work), work, published)
 
 
 def extras(work: Path) -> dict[str, Extra]:
@@ -207,20 +211,9 @@ def make_extra(name: str, extra: Extra, work: Path) -> None:
 
 
 def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | None = None) -> list[str]:
-    """As make_runs, for the extras whose names fit a pattern."""
-    failed = []
-    for name, extra in matching(extras(work), patterns).items():
-        if published and is_finished(name, published):
-            continue
-        try:
-            if not is_finished(name, work / "results"):
-                make_extra(name, extra, work)
-            if published:
-                copy_result(name, work, published)
-        except Exception as error:
-            print(f"{name} failed: {error}", file=sys.stderr)
-            failed.append(name)
-    return failed
+    chosen = matching(extras(work), patterns)
+    without_settings: plan.Plan = {name: {} for name in chosen}
+    return make_missing(without_settings, lambda name: make_extra(name, chosen[name], work), work, published)
 
 
 def matching(named: dict[str, Any], patterns: Iterable[str]) -> dict[str, Any]:

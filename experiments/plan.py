@@ -5,7 +5,7 @@ from typing import Any
 
 Plan = dict[str, dict[str, Any]]
 
-SEEDS = ABLATION_SEEDS = (0, 1, 2)
+SEEDS = (0, 1, 2)
 DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
 TRAIN_SIZES: dict[str, dict[str, int | str]] = {
     "imdb": {"cnn": "all", "distilbert": 10_000, "roberta": 5000},

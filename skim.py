@@ -474,6 +474,7 @@ def final_answers(path: Tensor, logits: Tensor) -> Tensor:  # (B,) the likeliest
 # ---- 5. Rewards (4.4), returns, and REINFORCE (algorithm 3) ------------------------------------------------------
 
 EPISODES = 4  # episodes for each training text, so that each has three others to be compared with
+REREAD_WEIGHT = 0.3  # of R2's penalty on rereads
 Verdict = tuple[Tensor, Tensor, Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
 
 
@@ -592,7 +593,7 @@ def reread_penalty(episodes: Episodes) -> Tensor:
     """(B,) A reread shows nothing new, but it makes the classifier surer, so under R2 alone it would pay."""
     never = torch.zeros_like(episodes.rereads)
     errors = F.binary_cross_entropy(episodes.rereads, never, reduction="none")  # (B, T) −log π(no reread)
-    return 0.3 * errors.sum(1)
+    return REREAD_WEIGHT * errors.sum(1)
 
 
 def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor | int:
@@ -930,11 +931,15 @@ def to_encode(data: Data) -> Data:  # texts that only fine-tuning sees need no v
     return {split: examples for split, examples in data.items() if split != "finetune"}
 
 
+TUNING_TOKENS = 80  # of each text
+TUNED_LAYERS = 6  # the top ones, which saves RoBERTa a third of the time
+
+
 def finetune(agent: Agent, data: Data) -> None:
-    """Trains the agent's encoder, then freezes it: one epoch on 80 tokens of each text, in random chunks."""
+    """Trains the agent's encoder, then freezes it: one epoch on a few random chunks of each text."""
     extractor = agent.extractor
     size = agent.config.chunk_size
-    count = max(1, 80 // size)
+    count = max(1, TUNING_TOKENS // size)
     rng = random.Random(agent.config.seed)
 
     def shorten(example: Example) -> Example:
@@ -958,7 +963,7 @@ def finetune(agent: Agent, data: Data) -> None:
     throwaway.config.batch_size = 16  # a single epoch needs many updates
     layers = next(part for part in extractor.encoder.modules() if isinstance(part, nn.ModuleList))
     extractor.encoder.requires_grad_(False)
-    layers[-6:].requires_grad_(True)  # the top ones, which saves RoBERTa a third of the time
+    layers[-TUNED_LAYERS:].requires_grad_(True)
     rate = 3e-4 / extractor.encoder.config.num_hidden_layers  # a deeper encoder needs smaller steps
     rates = {extractor: rate, throwaway.memory: 1e-3, throwaway.classifier_policy: 1e-3}
     fit(throwaway, short, reader_objective, rates, 1, "fine-tuning")

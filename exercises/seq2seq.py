@@ -62,7 +62,7 @@ def last_steps(texts: Tensor) -> Tensor:
 
 # ---- The network ---------------------------------------------------------------------------------
 
-NEVER = -1e9  # a score that softmax turns into 0
+NEVER = skim.NEVER  # a score that softmax turns into 0
 NO_CHOICE = -1  # the column of a word that the policy can't write
 Chooser = Callable[[Tensor], Tensor]  # from log π (n, A) to a column for each row
 sample: Chooser = skim.draw

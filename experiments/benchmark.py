@@ -1,11 +1,11 @@
 """Does reading less save time? Speeds with no cache, in one run, at one precision. Run nothing else meanwhile.
 
-    python experiments/benchmark.py runs/full [--texts N] [--out FILE]
+    python experiments/benchmark.py runs/full [--only PART ...] [--texts N] [--out FILE]
 
-It needs the saved agents of `./run_all.sh full`, and times three things:
-- prediction on IMDB by the agents of plan.SPEED, by the same encoder on each of plan.CUTS, and by TF-IDF;
-- prediction on IMDB by one agent against `transformers.pipeline`, with the memory that each takes;
-- for each cell of the thesis's table 5.2, a training update and a prediction, against reading every chunk.
+It needs the saved agents of `./run_all.sh full`. Its parts are:
+- prediction: one agent on IMDB against `transformers.pipeline`, with the memory that each takes;
+- speed: the agents of plan.SPEED on IMDB, the same encoder on each of plan.CUTS, and TF-IDF;
+- each cell of the thesis's table 5.2, such as imdb-cnn-r1: an update and a prediction, against reading every chunk.
 """
 
 import argparse
@@ -16,7 +16,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -112,7 +111,7 @@ def prediction(folder: Path, count: int) -> dict[str, Any]:
 
 def against_truncation(runs: Path, count: int) -> dict[str, list[float]]:
     """For each reader, the seconds that a text took in each round, from the raw text on."""
-    agents = {f"speed-{alpha}-s0": skim.load(runs / f"speed-{alpha}-s0") for alpha in plan.SPEED_ALPHAS}
+    agents = {name: skim.load(runs / name) for name in plan.TIMED["speed"]}
     agent = next(iter(agents.values()))
     splits, _, _ = skim.load_data(agent.config)
     texts = [text for text, _ in splits["test"][:count]]
@@ -155,18 +154,25 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
     return {"texts": count, "rounds": ratios} | {task: median(ratios[task]) for task in ratios}
 
 
+def measure(part: str, runs: Path, count: int) -> dict[str, Any]:
+    folder = runs / plan.TIMED[part][0]
+    if part == "prediction":
+        return prediction(folder, count)
+    if part == "speed":
+        return against_truncation(runs, count)
+    dataset, extractor, _ = part.split("-")
+    return against_every_chunk(folder, 512 if extractor == "cnn" else 32 if dataset == "imdb" else 64)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path, help="the folder that holds the saved runs")
+    parser.add_argument("--only", nargs="+", choices=plan.TIMED, default=plan.TIMED, metavar="PART", help="just these")
     parser.add_argument("--texts", type=int, default=256, help="texts for the first two (default: 256)")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     args = parser.parse_args()
     result: dict[str, Any] = {"threads": torch.get_num_threads()}
-    result["prediction"] = prediction(args.runs / "free-distilbert-s0", args.texts)  # first, for its peak memory
-    result["speed"] = against_truncation(args.runs, args.texts)
-    for dataset, extractor, reward in product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS):
-        name, count = f"{dataset}-{extractor}-{reward}", 512 if extractor == "cnn" else 32 if dataset == "imdb" else 64
-        result[name] = against_every_chunk(args.runs / f"{name}-s0", count)
+    result |= {part: measure(part, args.runs, args.texts) for part in plan.TIMED if part in args.only}
     print(json.dumps(result, indent=1))
     if args.out:
         args.out.write_text(json.dumps(result) + "\n", "utf-8")

@@ -179,7 +179,10 @@ def make_runs(runs: plan.Plan, work: Path, published: Path | None = None) -> lis
 
 def extras(work: Path) -> dict[str, Extra]:
     """The measurements that are not runs of skim.py. Each is a script that writes one JSON file."""
-    timed = [*matching(plan.full(), ["imdb-*-s0", "agnews-*-s0", "free-distilbert-s0", "speed-*"])]
+    timings = {  # each apart, so that no machine needs all the agents
+        f"benchmark-{part}": Extra(["experiments/benchmark.py", work, "--only", part, "--out"], agents)
+        for part, agents in plan.TIMED.items()
+    }
     systems = {
         f"{name}-s{seed}": Extra([f"exercises/{script}", "--dataset", dataset, "--seed", str(seed), "--out"])
         for name, (script, dataset) in plan.SYSTEMS.items()
@@ -190,7 +193,7 @@ def extras(work: Path) -> dict[str, Extra]:
         "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),
         "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),
         "truncation": Extra(["experiments/truncation.py"]),
-        "benchmark": Extra(["experiments/benchmark.py", work, "--out"], timed),
+        **timings,
         "coursework": Extra(["exercises/course.py", "curves"]),
         "coursework_hard": Extra(["exercises/course.py", "curves", "--hard"]),
         "coursework_news": Extra(["exercises/course.py", "curves", "--news"]),
@@ -217,6 +220,8 @@ def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | 
 
 
 def matching(named: dict[str, Any], patterns: Iterable[str]) -> dict[str, Any]:
+    """Those that fit a pattern, or begin with it and a hyphen: "toy" stands for all of its seeds."""
+    patterns = [pattern + rest for pattern in patterns for rest in ("", "-*")]
     return {name: named[name] for pattern in patterns for name in fnmatch.filter(named, pattern)}
 
 

@@ -39,6 +39,11 @@ CUTS = {  # tokens from a text's start, and from its end
     **{f"head and tail {n}": (n // 4, n - n // 4) for n in (32, 64, 128)},
     "whole": (510, 0),  # all that the encoder has room for
 }
+TIMED = {  # the parts of benchmark.py, each with the runs whose saved agents it times
+    "prediction": ["free-distilbert-s0"],  # first, for its peak memory
+    "speed": [f"speed-{alpha}-s0" for alpha in SPEED_ALPHAS],
+    **{name: [f"{name}-s0"] for name in map("-".join, product(DATASETS, EXTRACTORS, REWARDS))},
+}
 SYSTEMS = {  # the lecture's, each with its file in exercises/ and its dataset
     "summarise": ("a9_summarise.py", "headlines"),
     "answer": ("a10_answer.py", "squad"),

@@ -15,11 +15,15 @@ class Point(NamedTuple):
     accuracy: float
 
 
+def timed_part(results: Results, part: str) -> dict[str, Any]:
+    return results.files[f"benchmark-{part}"][part]
+
+
 def points(results: Results) -> dict[str, Point]:
     """Each timed reader. There are none until both the times and the accuracies are in."""
-    times = results.files["benchmark"].get("speed", {})
-    if not times or "truncation" not in results.files:
+    if not {"benchmark-speed", "truncation"} <= results.files.keys():
         return {}
+    times = timed_part(results, "speed")
     accuracies = {name: results.files[name]["agent"]["accuracy"] for name in times if name.startswith("speed-")}
     accuracies |= results.files["truncation"]
     accuracies["TF-IDF"] = results.files["tfidf"]["{dataset}-{train_size}".format(**plan.SPEED)]
@@ -44,7 +48,7 @@ def speed(results: Results) -> str:
     cuts = [timed[name] for name in plan.CUTS]
     rows = []
     for name, point in timed.items():
-        rounds = [1000 * seconds for seconds in results.files["benchmark"]["speed"][name]]
+        rounds = [1000 * seconds for seconds in timed_part(results, "speed")[name]]
         against_cuts = ""
         if run := results.files.get(name):
             name = f"agent, α {run['config']['alpha']}, {run['agent']['chunks']:.2f} chunks"
@@ -64,12 +68,13 @@ def speed(results: Results) -> str:
 
 
 def pipeline(results: Results) -> str:
-    bench = results.files["benchmark"]["prediction"]
+    bench = timed_part(results, "prediction")
     rates, peaks = bench["texts_a_second"], bench["peak_megabytes"]
     run = results.seeds("free", "distilbert")[0]
+    old = OUTDATED * ("benchmark-prediction" in results.outdated["commits"])
     return (
-        f"The free-moves DistilBERT agent of seed 0{OUTDATED * ('benchmark' in results.outdated['commits'])}, on "
-        f"{bench['texts']} reviews and {results.files['benchmark']['threads']} thread(s), is "
+        f"The free-moves DistilBERT agent of seed 0{old}, on "
+        f"{bench['texts']} reviews and {results.files['benchmark-prediction']['threads']} thread(s), is "
         f"{rates['agent'] / rates['whole']:.1f} times as fast as one pass of its encoder over whole texts, and "
         f"{rates['agent'] / rates['pipeline']:.1f} times as fast as `transformers.pipeline`. That is not at equal "
         f"accuracy: it gets {each_seed([run])}, where its own reader gets {100 * run['whole']['accuracy']:.1f} on "
@@ -87,7 +92,7 @@ def ratio(times: dict[str, Any], task: str) -> str:
 def costs(results: Results) -> str:
     rows = []
     for cell in CELLS:
-        runs, times = results.seeds(*cell), results.files["benchmark"]["-".join(cell)]
+        runs, times = results.seeds(*cell), timed_part(results, "-".join(cell))
         mine, whole = mean(runs, "agent.flops"), mean(runs, "whole.flops")
         ratios = [f"{mine / whole:.2f}", ratio(times, "train"), ratio(times, "predict")]
         rows.append([title(*cell) + mark(runs), f"{mine / 1e6:,.1f}", *ratios, times["texts"]])

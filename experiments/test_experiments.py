@@ -101,6 +101,15 @@ def test_an_extra_first_makes_the_agent_that_it_needs_and_a_failed_one_is_report
     }
 
 
+def test_a_cell_is_timed_on_a_machine_that_has_no_other_agent(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "full", lambda: {"imdb-cnn-r1-s0": SMALL})
+    monkeypatch.setenv("PYTHONPATH", str(grid.ROOT))
+    assert grid.make_extras(tmp_path, ["benchmark-imdb-cnn-r1"]) == []
+    timed = Results(tmp_path / "results").files["benchmark-imdb-cnn-r1"]
+    assert set(timed) == {"threads", "imdb-cnn-r1"} and len(timed["imdb-cnn-r1"]["rounds"]["predict"]) == 5
+    assert len(grid.matching(grid.extras(tmp_path), ["benchmark"])) == 14
+
+
 def test_an_extra_may_write_a_folder_and_a_killed_attempts_folder_is_no_obstacle(tmp_path):
     script = tmp_path / "system.py"
     script.write_text("import os, sys; os.mkdir(sys.argv[1]); open(sys.argv[1] + '/result.json', 'w').write('[7]')")
@@ -131,19 +140,21 @@ def test_the_speed_table_joins_each_readers_accuracy_to_its_time(tmp_path, monke
     cell = SMALL | dict(dataset="toy", extractor=encoder, train_size=200, precision="float32")
     monkeypatch.setattr(plan, "SPEED", cell)
     monkeypatch.setattr(plan, "SPEED_ALPHAS", (0.1,))
+    monkeypatch.setitem(plan.TIMED, "speed", ["speed-0.1-s0"])
     monkeypatch.setattr(plan, "CUTS", {"first 8": (8, 0), "head and tail 8": (2, 6), "whole": (510, 0)})
     grid.make_runs({"speed-0.1-s0": cell | dict(alpha=0.1)}, tmp_path)
     truncation.main(tmp_path / "results" / "truncation.json")
     results = Results(tmp_path / "results")
     cuts = results.files["truncation"]
     assert cuts["whole"] > 0.9 > 0.5 > cuts["first 8"]  # the animal is never in the first 8 tokens
-    times = benchmark.against_truncation(tmp_path, 4)
+    times = benchmark.measure("speed", tmp_path, 4)
     assert {name: len(rounds) for name, rounds in times.items()} == dict.fromkeys(["speed-0.1-s0", *cuts, "TF-IDF"], 5)
 
     results.files["speed-0.1-s0"]["agent"] |= dict(accuracy=0.8, chunks=3)
     results.files["truncation"] = {"first 8": 0.7, "head and tail 8": 0.6, "whole": 0.9}
     results.files["tfidf"] = {"toy-200": 0.85}
-    results.files["benchmark"] = {"speed": dict(zip(times, ([0.002, 0.002, 0.009], [0.001], [0.001], [0.011], [1e-4])))}
+    rounds = [0.002, 0.002, 0.009], [0.001], [0.001], [0.011], [1e-4]
+    results.files["benchmark-speed"] = {"speed": dict(zip(times, rounds))}
     page = speed_tables.speed(results)
     assert "| agent, α 0.1, 3.00 chunks | 80.0 | 2 (2 to 9) | 5.50 | 3.00 |" in page  # half of each cut takes 6 ms
     assert page.endswith("there is no agent, and the best cut is 1.05 times as fast.")

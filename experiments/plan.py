@@ -11,6 +11,10 @@ TRAIN_SIZES: dict[str, dict[str, int | str]] = {
     "imdb": {"cnn": "all", "distilbert": 10_000, "roberta": 5000},
     "agnews": {"cnn": "all", "distilbert": "all", "roberta": 30_000},
 }
+CELL_ALPHAS = {  # Prices that, on validation, buy up to 5 chunks of a review and 1.5 of a news item
+    "imdb": {"cnn": 0.04, "distilbert": 0.035, "roberta": 0.03},
+    "agnews": {"cnn": 0.05, "distilbert": 0.05, "roberta": 0.05},
+}
 TEST_SIZE = 4000
 STUDIES: Plan = {  # The sweep of alpha and the ablations need many runs, so they vary a small cell of each dataset.
     "imdb": dict(dataset="imdb", extractor="distilbert", train_size=5000, test_size=TEST_SIZE, alpha=0.025),
@@ -26,14 +30,15 @@ ABLATIONS: Plan = {
     "nomemory": dict(memory="none"),
 }
 FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
-FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.04}  # prices for about 5 chunks
+FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.05}  # prices for about 5 chunks
 FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 1.5 chunks of a news item
     "imdb": dict(extractor="roberta", train_size=2500, chunk_size=40, alpha=0.08, epochs=20, **FREE),
     "agnews": dict(extractor="distilbert", train_size=4000, alpha=0.02),
 }
 # The agents that are timed, at several prices, and their rivals: the same encoder on a part of each text.
 SPEED: dict[str, Any] = dict(dataset="imdb", extractor="distilbert", train_size=3000, test_size=TEST_SIZE, **FREE)
-SPEED_ALPHAS = (0.02, 0.04, 0.08)
+SPEED |= dict(epochs=10)  # the default four end while the agent still reads less each epoch
+SPEED_ALPHAS = (0.015, 0.03, 0.06)
 CUTS = {  # tokens from a text's start, and from its end
     **{f"first {n}": (n, 0) for n in (32, 64, 128)},
     **{f"head and tail {n}": (n // 4, n - n // 4) for n in (32, 64, 128)},
@@ -53,10 +58,8 @@ SYSTEMS = {  # the lecture's, each with its file in exercises/ and its dataset
 
 def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
     sizes = dict(train_size=TRAIN_SIZES[dataset][extractor], test_size=TEST_SIZE)
-    if dataset == "imdb" and extractor != "cnn" and more.get("reward") == "r2":
-        more["epochs"] = 2  # its episodes are long, and validation gains nothing from later epochs
-    if dataset == "agnews" and more.get("reward") == "r1":
-        more["alpha"] = 0.05  # the default is for a small subset, and this table allows only 1.5 chunks
+    if more.get("reward") == "r1":
+        more["alpha"] = CELL_ALPHAS[dataset][extractor]
     return dict(dataset=dataset, extractor=extractor, **sizes) | more
 
 
@@ -70,7 +73,6 @@ def quick() -> Plan:
     plan = {}
     for dataset, extractor, reward in product(DATASETS, EXTRACTORS, REWARDS):
         sizes = dict(train_size=5000 if extractor == "cnn" else 600, test_size=400, reader_epochs=8)
-        sizes |= dict(epochs=2) if reward == "r2" else {}
         plan[f"{dataset}-{extractor}-{reward}-s0"] = cell(dataset, extractor, reward=reward, **sizes)
     return plan
 

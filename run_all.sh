@@ -4,7 +4,7 @@
 #
 #   ./run_all.sh [flags]   skim.py with those flags; with none, the toy         1 minute
 #   ./run_all.sh test      the tests                                            2 minutes
-#   ./run_all.sh quick     the twelve cells of the thesis's table, small        20 minutes (an estimate)
+#   ./run_all.sh quick     the twelve cells of the thesis's table, small        25 minutes on two cores without bfloat16
 #   ./run_all.sh full      everything in docs/. It resumes after a kill.
 #                            the fine-tuned RoBERTa on IMDB                     130 minutes
 #                            the lecture's three systems, on three seeds        50 minutes

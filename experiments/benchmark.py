@@ -26,6 +26,7 @@ import tfidf
 import torch
 import transformers
 import truncation
+from results import this_machine
 
 import skim
 
@@ -168,10 +169,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path, help="the folder that holds the saved runs")
     parser.add_argument("--only", nargs="+", choices=plan.TIMED, default=plan.TIMED, metavar="PART", help="just these")
-    parser.add_argument("--texts", type=int, default=256, help="texts for the first two (default: 256)")
+    parser.add_argument("--texts", type=int, default=128, help="texts for the first two (default: 128)")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     args = parser.parse_args()
-    result: dict[str, Any] = {"threads": torch.get_num_threads()}
+    result: dict[str, Any] = this_machine() | {"texts": args.texts}
     result |= {part: measure(part, args.runs, args.texts) for part in plan.TIMED if part in args.only}
     print(json.dumps(result, indent=1))
     if args.out:

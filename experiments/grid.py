@@ -5,7 +5,6 @@ import fnmatch
 import hashlib
 import io
 import json
-import platform
 import shutil
 import subprocess
 import sys
@@ -20,7 +19,7 @@ import outdated
 import plan
 import tables
 import torch
-from results import Results
+from results import Results, this_machine
 
 import skim
 
@@ -137,8 +136,7 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
 def keep(name: str, result: dict[str, Any], work: Path) -> None:
     result["config"] |= {"out": None, "data_dir": None}
     del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
-    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    result["machine"] = {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
+    result["machine"] = this_machine()
     mark_finished(work / "results" / f"{name}.json", (json.dumps(rounded(result)) + "\n").encode())
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
 

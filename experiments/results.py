@@ -1,6 +1,7 @@
 """Reads a folder of result files, and words their figures for the tables and pictures."""
 
 import json
+import platform
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import reduce
@@ -11,6 +12,7 @@ from typing import Any
 
 import outdated
 import plan
+import torch
 
 import skim
 
@@ -41,6 +43,11 @@ class Results:
             return f"{100 * self.outdated['tfidf'][key]:.1f}"
         measured = "tfidf" not in self.outdated["commits"] and key in self.files.get("tfidf", {})
         return f"{100 * self.files['tfidf'][key]:.1f}" if measured else "not measured"
+
+
+def this_machine() -> dict[str, Any]:
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
 
 
 def command(run: dict[str, Any]) -> str:

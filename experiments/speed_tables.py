@@ -64,7 +64,10 @@ def speed(results: Results) -> str:
         for kind, seconds in near.items()
     ]
     verdict = f"Within a point of whole reading's accuracy, {', and '.join(verdicts)}."
-    return f"![Accuracy against time](pictures/speed.png)\n\n{table(header, rows)}\n\n{verdict}"
+    timing = "Timed on {texts} reviews and {threads} thread(s) ({processor})".format(**results.files["benchmark-speed"])
+    precision = results.seeds("speed", plan.SPEED_ALPHAS[0])[0]["config"]["precision"]
+    picture = "![Accuracy against time](pictures/speed.png)"
+    return "\n\n".join([picture, table(header, rows), f"{timing}, in {precision}. {verdict}"])
 
 
 def pipeline(results: Results) -> str:

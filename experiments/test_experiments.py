@@ -106,7 +106,7 @@ def test_a_cell_is_timed_on_a_machine_that_has_no_other_agent(tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(grid.ROOT))
     assert grid.make_extras(tmp_path, ["benchmark-imdb-cnn-r1"]) == []
     timed = Results(tmp_path / "results").files["benchmark-imdb-cnn-r1"]
-    assert set(timed) == {"threads", "imdb-cnn-r1"} and len(timed["imdb-cnn-r1"]["rounds"]["predict"]) == 5
+    assert set(timed) & set(plan.TIMED) == {"imdb-cnn-r1"} and len(timed["imdb-cnn-r1"]["rounds"]["predict"]) == 5
     assert len(grid.matching(grid.extras(tmp_path), ["benchmark"])) == 14
 
 
@@ -154,9 +154,10 @@ def test_the_speed_table_joins_each_readers_accuracy_to_its_time(tmp_path, monke
     results.files["truncation"] = {"first 8": 0.7, "head and tail 8": 0.6, "whole": 0.9}
     results.files["tfidf"] = {"toy-200": 0.85}
     rounds = [0.002, 0.002, 0.009], [0.001], [0.001], [0.011], [1e-4]
-    results.files["benchmark-speed"] = {"speed": dict(zip(times, rounds))}
+    results.files["benchmark-speed"] = dict(speed=dict(zip(times, rounds)), texts=4, threads=2, processor="X1")
     page = speed_tables.speed(results)
     assert "| agent, α 0.1, 3.00 chunks | 80.0 | 2 (2 to 9) | 5.50 | 3.00 |" in page  # half of each cut takes 6 ms
+    assert "Timed on 4 reviews and 2 thread(s) (X1), in float32." in page
     assert page.endswith("there is no agent, and the best cut is 1.05 times as fast.")
     assert len(plots.speed(results).axes[0].lines) == 5
 

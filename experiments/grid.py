@@ -212,9 +212,16 @@ def make_extra(name: str, extra: Extra, work: Path) -> None:
 
 
 def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | None = None) -> list[str]:
+    """A measurement is published with the agents that it measured: made again on this machine, they may differ."""
     chosen = matching(extras(work), patterns)
+    unpublished = [name for name in chosen if published and not is_finished(name, published, {})]
     without_settings: plan.Plan = {name: {} for name in chosen}
-    return make_missing(without_settings, lambda name: make_extra(name, chosen[name], work), work, published)
+    failed = make_missing(without_settings, lambda name: make_extra(name, chosen[name], work), work, published)
+    for name in unpublished:
+        if published and name not in failed:
+            for run in chosen[name].agents:
+                copy_result(run, work, published)
+    return failed
 
 
 def matching(named: dict[str, Any], patterns: Iterable[str]) -> dict[str, Any]:

@@ -96,9 +96,23 @@ def test_an_extra_first_makes_the_agent_that_it_needs_and_a_failed_one_is_report
     monkeypatch.setattr(plan, "full", lambda: {"toy-s0": SMALL})
     monkeypatch.setenv("PYTHONPATH", str(grid.ROOT))
     assert grid.make_extras(tmp_path / "work", ["toy_paths", "traces"], tmp_path / "published") == ["traces"]
-    assert {name: set(paths) for name, paths in Results(tmp_path / "published").files.items()} == {
-        "toy_paths": {"before", "after"}
-    }
+    published = Results(tmp_path / "published").files
+    assert set(published) == {"toy_paths", "toy-s0"} and set(published["toy_paths"]) == {"before", "after"}
+
+
+def test_a_measurement_is_published_beside_the_result_of_the_very_agent_that_it_measured(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "full", lambda: {"toy-s0": SMALL})
+    script = tmp_path / "measure.py"
+    script.write_text("import sys; open(sys.argv[1], 'w').write('[7]')")
+    monkeypatch.setattr(grid, "extras", lambda work: {"measure": grid.Extra([script], ["toy-s0"])})
+    work, published = tmp_path / "work", tmp_path / "published"
+    published.mkdir()
+    (published / "toy-s0.json").write_text('"from another machine"')
+    grid.make_extras(work, published=published)
+    assert (published / "toy-s0.json").read_bytes() == (work / "results" / "toy-s0.json").read_bytes()
+    (work / "results" / "toy-s0.json").write_text('"made after the measurement"')
+    grid.make_extras(work, published=published)
+    assert Results(published).files["toy-s0"]["config"]["epochs"] == SMALL["epochs"]
 
 
 def test_a_cell_is_timed_on_a_machine_that_has_no_other_agent(tmp_path, monkeypatch):

@@ -67,10 +67,12 @@ def speed(results: Results) -> Any:
     for start, label in (kinds | {"whole": "whole", "TF-IDF": "TF-IDF"}).items():
         names = [name for name in timed if name.startswith(start)]
         line = [(1000 * timed[name].seconds, 100 * timed[name].accuracy) for name in names]
-        axis.plot(*zip(*line), "o-" if start in kinds else "*", markersize=6 if start in kinds else 12, label=label)
+        marker, size = ("o-", 6) if start in kinds else ("*", 12)
+        (drawn,) = axis.plot(*zip(*line), marker, markersize=size, label=label)
         for name, point in zip(names, line):
             note = name.split("-")[1] if start == "speed-" else name.split()[-1] * (start in kinds)
-            axis.annotate(note, point, (5, -11), textcoords="offset points", fontsize=8)
+            shift = (-28, 2) if start == "speed-" else (6, -3)
+            axis.annotate(note, point, shift, textcoords="offset points", fontsize=8, color=drawn.get_color())
     axis.set(xscale="log", xlabel="milliseconds a text", ylabel="test accuracy, %")
     axis.set_title(study(results.seeds("speed", plan.SPEED_ALPHAS[0])))
     figure.legend(loc="outside right center", frameon=False)

@@ -54,7 +54,9 @@ def alphas(results: Results) -> Any:
         whole = runs[0]["whole"]
         axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
         for run, point in zip(runs, zip(chunks, accuracy)):
-            axis.annotate(f"α {run['config']['alpha']}", point, (6, -12), textcoords="offset points", fontsize=8)
+            price = f"α {run['config']['alpha']}"
+            axis.annotate(price, point, (-3, 6), textcoords="offset points", ha="right", fontsize=8)
+        axis.margins(0.1)
         axis.set(title=study(runs) + mark(runs), xlabel="chunks read", ylabel="test accuracy, %")
         axis.legend(frameon=False, loc="lower right")
     return figure

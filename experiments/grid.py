@@ -156,6 +156,7 @@ def copy_result(name: str, work: Path, published: Path) -> None:
 
 def make_missing(wanted: plan.Plan, make: Callable[[str], None], work: Path, published: Path | None) -> list[str]:
     """Gives the names that failed. With `published`, skips the results that are there, and adds each new one."""
+    measurements = extras(work)
     failed = []
     for name, settings in wanted.items():
         if published and is_finished(name, published, settings):
@@ -164,7 +165,10 @@ def make_missing(wanted: plan.Plan, make: Callable[[str], None], work: Path, pub
             if not is_finished(name, work / "results", settings):
                 make(name)
             if published:
-                copy_result(name, work, published)
+                # Agents that were trained again for a measurement may differ from the published ones, so they go too.
+                agents = measurements[name].agents if name in measurements else ()
+                for result in (*agents, name):
+                    copy_result(result, work, published)
         except Exception as error:  # whatever it was, the others are still worth making
             print(f"{name} failed: {error}", file=sys.stderr)
             failed.append(name)
@@ -212,16 +216,9 @@ def make_extra(name: str, extra: Extra, work: Path) -> None:
 
 
 def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | None = None) -> list[str]:
-    """A measurement is published with the agents that it measured: made again on this machine, they may differ."""
     chosen = matching(extras(work), patterns)
-    unpublished = [name for name in chosen if published and not is_finished(name, published, {})]
     without_settings: plan.Plan = {name: {} for name in chosen}
-    failed = make_missing(without_settings, lambda name: make_extra(name, chosen[name], work), work, published)
-    for name in unpublished:
-        if published and name not in failed:
-            for run in chosen[name].agents:
-                copy_result(run, work, published)
-    return failed
+    return make_missing(without_settings, lambda name: make_extra(name, chosen[name], work), work, published)
 
 
 def matching(named: dict[str, Any], patterns: Iterable[str]) -> dict[str, Any]:

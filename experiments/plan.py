@@ -12,9 +12,10 @@ TRAIN_SIZES: dict[str, dict[str, int | str]] = {
     "agnews": {"cnn": "all", "distilbert": "all", "roberta": 30_000},
 }
 CELL_ALPHAS = {  # Prices that, on validation, buy up to 5 chunks of a review and 1.5 of a news item
-    "imdb": {"cnn": 0.04, "distilbert": 0.035, "roberta": 0.03},
+    "imdb": {"cnn": 0.04, "distilbert": 0.035, "roberta": 0.025},
     "agnews": {"cnn": 0.05, "distilbert": 0.05, "roberta": 0.05},
 }
+READER_EPOCHS = {("agnews", "roberta"): 10}  # where validation chose more than the default
 TEST_SIZE = 4000
 STUDIES: Plan = {  # The sweep of alpha and the ablations need many runs, so they vary a small cell of each dataset.
     "imdb": dict(dataset="imdb", extractor="distilbert", train_size=5000, test_size=TEST_SIZE, alpha=0.025),
@@ -60,6 +61,8 @@ def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
     sizes = dict(train_size=TRAIN_SIZES[dataset][extractor], test_size=TEST_SIZE)
     if more.get("reward") == "r1":
         more["alpha"] = CELL_ALPHAS[dataset][extractor]
+    if (dataset, extractor) in READER_EPOCHS:
+        more.setdefault("reader_epochs", READER_EPOCHS[dataset, extractor])
     return dict(dataset=dataset, extractor=extractor, **sizes) | more
 
 

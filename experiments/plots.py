@@ -48,13 +48,13 @@ def alphas(results: Results) -> Any:
     for axis, dataset in zip(axes, plan.ALPHAS):
         runs = sweep(results, dataset)
         chunks, accuracy = values(runs, "agent.chunks"), 100 * np.array(values(runs, "agent.accuracy"))
-        axis.plot(chunks, accuracy, "o-", linewidth=2.5, label="agent")
+        axis.plot(chunks, accuracy, "o-", linewidth=2.5, label="agent, with its α")
         for name in ("confidence", "first", "spread"):
             axis.plot(chunks, 100 * np.array(values(runs, f"baselines.{name}")), ".--", label=name)
         whole = runs[0]["whole"]
         axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
         for run, point in zip(runs, zip(chunks, accuracy)):
-            price = f"α {run['config']['alpha']}"
+            price = str(run["config"]["alpha"])
             axis.annotate(price, point, (-3, 6), textcoords="offset points", ha="right", fontsize=8)
         axis.margins(0.1)
         axis.set(title=study(runs) + mark(runs), xlabel="chunks read", ylabel="test accuracy, %")

@@ -11,7 +11,7 @@ TRAIN_SIZES: dict[str, dict[str, int | str]] = {
     "imdb": {"cnn": "all", "distilbert": 10_000, "roberta": 5000},
     "agnews": {"cnn": "all", "distilbert": "all", "roberta": 30_000},
 }
-CELL_ALPHAS = {  # Prices that, on validation, buy up to 5 chunks of a review and 1.5 of a news item
+CELL_ALPHAS = {  # Prices that, on validation, buy about 5 chunks of a review and up to 1.5 of a news item
     "imdb": {"cnn": 0.04, "distilbert": 0.035, "roberta": 0.025},
     "agnews": {"cnn": 0.05, "distilbert": 0.05, "roberta": 0.05},
 }

@@ -87,8 +87,6 @@ def pipeline(results: Results) -> str:
 
 
 def ratio(times: dict[str, Any], task: str) -> str:
-    if "rounds" not in times:
-        return f"{times[task]:.2f}{OUTDATED}"
     return f"{times[task]:.2f} ({min(times['rounds'][task]):.2f} to {max(times['rounds'][task]):.2f})"
 
 

@@ -101,6 +101,14 @@ def test_a_run_on_the_news_uses_the_students_code_beside_skims(tiny_news, monkey
     assert theirs.startswith(*solution.NEWS) and skims.startswith("skim's own")
 
 
+def test_the_transformer_for_the_news_starts_with_vectors_that_dont_saturate_the_memory():
+    torch.manual_seed(0)
+    extractor = load(COURSE / FILES[3]).for_news(["goal"])["extractor"].eval()
+    words_that_agree = torch.ones(1, 20, dtype=torch.long)
+    vector = extractor(words_that_agree, torch.tensor([20]))
+    assert 0.5 < vector.std() < 1.5  # an LSTM's gates expect about 1
+
+
 def test_a_run_on_the_news_without_the_data_says_what_it_needs(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("SKIM_DATA_DIR", str(tmp_path))
     with pytest.raises(SystemExit, match="2"):

@@ -7,6 +7,7 @@
 #   ./run_all.sh quick     the twelve cells of the thesis's table, small        25 minutes on two cores without bfloat16
 #   ./run_all.sh full      everything in docs/. It resumes after a kill.
 #                            the fine-tuned RoBERTa on IMDB                     130 minutes
+#                            the fine-tuned RoBERTa on AG News                  110 minutes on an Intel Xeon core
 #                            the lecture's three systems, on three seeds        50 minutes
 #                            all the rest                                       12 hours (an estimate)
 #

@@ -34,7 +34,7 @@ FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any rev
 FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.05}  # prices for about 5 chunks
 FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 1.5 chunks of a news item
     "imdb": dict(extractor="roberta", train_size=2500, chunk_size=40, alpha=0.08, epochs=20, **FREE),
-    "agnews": dict(extractor="distilbert", train_size=4000, alpha=0.02),
+    "agnews": dict(extractor="roberta", train_size=4000, alpha=0.025),
 }
 # The agents that are timed, at several prices, and their rivals: the same encoder on a part of each text.
 SPEED: dict[str, Any] = dict(dataset="imdb", extractor="distilbert", train_size=3000, test_size=TEST_SIZE, **FREE)

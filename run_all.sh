@@ -9,7 +9,7 @@
 #                            the fine-tuned RoBERTa on IMDB                     130 minutes
 #                            the fine-tuned RoBERTa on AG News                  110 minutes on an Intel Xeon core
 #                            the lecture's three systems, on three seeds        50 minutes
-#                            all the rest                                       12 hours (an estimate)
+#                            all the rest                                       11 hours (an estimate)
 #
 # quick and full write to runs/. With --publish, full carries on from experiments/results/, and rewrites the docs.
 # SKIM_DATA_DIR names a local copy of the datasets, and PYTHON the interpreter (3.11 or later).

@@ -700,10 +700,13 @@ def start_policies(reader: Agent, examples: list[Example]) -> None:
     # Where to go may depend on a clue that the classifier had no use for, so faint summaries get large weights.
     magnifying = 0.08 / max(0.003, summaries.std(0, False).mean().item()) if reader.stakes > 0.5 else 0
     with seeded(reader.config):
-        where[0].bias[:] = -where[0].weight[:, :width].normal_(std=magnifying) @ summaries.mean(0)  # draws, and centres
+        on_summary = where[0].weight[:, :width].normal_(std=magnifying)
+        where[0].bias[:] = -on_summary @ summaries.mean(0)  # so that the average summary counts as 0
         # When to stop depends mostly on the doubt, which would drown among the summary's numbers.
-        stop[0].weight.normal_(std=0.3)[:, :width] = 0
-        stop[0].bias[:] = stop[0].weight[:, width + 3].normal_(std=3)  # draws w: w·(doubt + 1) bends at 64% sure
+        stop[0].weight.normal_(std=0.3)
+        stop[0].weight[:, :width] = 0
+        on_doubt = stop[0].weight[:, width + 3].normal_(std=3)
+        stop[0].bias[:] = on_doubt  # so that each unit, w·(doubt + 1), bends at 64% sure
     stop[-1].weight[:] = where[-1].weight[:] = 0  # so that at first only the leaning decides
     chunks = fmean(len(whole.path) for whole in wholes)  # under R1, lean to read about that many
     stop[-1].bias[0] = math.log1p(chunks) if reader.config.reward == "r1" else -1.0
@@ -1001,7 +1004,8 @@ def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | Non
         confidences, guesses = episodes.logits.softmax(2).max(2)
         tables = episodes.path, guesses, confidences, episodes.stops, episodes.flops
         for i, steps, *rows in zip(group, episodes.mask.sum(1).tolist(), *(table.tolist() for table in tables)):
-            outcomes[i] = Outcome._make([*(row[:steps] for row in rows), sum(rows[-1])])
+            path, guessed, sureness, stops, flops = (row[:steps] for row in rows)
+            outcomes[i] = Outcome(path, guessed, sureness, stops, flops, sum(flops))
     return [outcomes[i] for i in range(len(examples))]
 
 
@@ -1510,13 +1514,8 @@ def words_by_chunk(agent: Agent, text: str) -> list[str]:
 def finetune(agent: Agent, data: Data) -> None:
     """Trains the top of the agent's encoder, then freezes it: one epoch on a few random chunks of each text."""
     lessons = data.get("finetune") or share_out(data)[0]["train"]  # never the policies' texts
-    with extras("--finetune") as files:
-        lessons, rate = files.ready_to_tune(agent.extractor, lessons, agent.config.chunk_size, agent.config.seed)
-    throwaway = twin(agent)  # it shares the encoder, which is all that is kept of its training
-    throwaway.config.batch_size = 16  # a single epoch needs many updates
-    rates = {agent.extractor: rate, throwaway.memory: RATE, throwaway.classifier_policy: RATE}
-    fit(throwaway, dict(train=lessons, validation=lessons[:16]), reader_objective, rates, 1, "fine-tuning")
-    agent.extractor.freeze()
+    with extras("--finetune") as files, seeded(agent.config):
+        files.tune(agent, lessons, update, progress_bar)
 
 
 def load(folder: str | Path, device: str = "auto", precision: str = "auto", *parts: Any, **named_parts: Any) -> Agent:

@@ -13,11 +13,11 @@ from .encoders import traits_of
 from .files import refusal
 from .private import private_file
 from .saved_runs import read_archive
-from .tuning import LAYERS, TOKENS
+from .tuning import RECIPE
 
 log = logging.getLogger(__name__)
 
-DECIDING = ("chunk_size", "max_skip", "moves", "memory", "seed", "precision")  # the settings that fine-tuning feels
+DECIDING = ("chunk_size", "seed", "precision")  # the settings that fine-tuning feels
 
 
 def finetune_once(agent: Any, data: dict[str, Any], finetune: Callable[[Any, Any], None]) -> None:
@@ -30,8 +30,8 @@ def finetune_once(agent: Any, data: dict[str, Any], finetune: Callable[[Any, Any
     for tensor in extractor.encoder.parameters():
         weights.update(tensor.detach().cpu().contiguous().numpy())
     start = [weights.hexdigest(), traits_of(extractor.tokenizer, extractor.encoder)]
-    parts = [type(extractor).__name__, str(agent.memory), len(agent.labels)]
-    how = [TOKENS, LAYERS, *(settings[name] for name in DECIDING)]
+    parts = [type(extractor).__name__, len(agent.labels)]
+    how = [*RECIPE, *(settings[name] for name in DECIDING)]
     path = private_file("finetuned", [start, parts, lessons, how], ".pt")
     if path.exists():
         resume(extractor, path)

@@ -11,7 +11,7 @@ from .encoders import check_encoder, describe_encoder
 from .own_data import rows_to_test, texts_to_predict, training_splits
 from .predicting import flags_of_loading, prediction
 from .saved_runs import SavedRun
-from .tuning import ready_to_tune
+from .tuning import tune
 from .values import texts_of
 
 __all__ = [
@@ -22,11 +22,11 @@ __all__ = [
     "finetune_once",
     "flags_of_loading",
     "prediction",
-    "ready_to_tune",
     "rows_to_test",
     "texts_of",
     "texts_to_predict",
     "training_splits",
+    "tune",
 ]
 
 

@@ -13,7 +13,20 @@ from torch.testing import assert_close
 
 import skim
 from skim import Config, SkimError
+from skim_extras import tuning
 from test_skim import SMALL, make_agent, random_texts, small_rows, spy
+
+
+def watch_training(monkeypatch):
+    """A list that gets the texts of fine-tuning, and then those of each stage."""
+    seen, lessons_from, fit = [], tuning.lessons_from, skim.fit
+
+    def note(examples):
+        seen.append({example.text for example in examples})
+
+    monkeypatch.setattr(tuning, "lessons_from", lambda examples, size: note(examples) or lessons_from(examples, size))
+    monkeypatch.setattr(skim, "fit", lambda agent, data, *rest: note(data["train"]) or fit(agent, data, *rest))
+    return seen
 
 
 def test_fine_tuning_changes_the_encoder_and_gets_a_cache_of_its_own(encoders):
@@ -26,10 +39,11 @@ def test_fine_tuning_changes_the_encoder_and_gets_a_cache_of_its_own(encoders):
 
 @pytest.mark.parametrize("size, count", [(30, 30), ("all", 60)])
 def test_with_a_finetune_size_the_encoder_and_the_agent_learn_from_different_texts(encoders, monkeypatch, size, count):
-    fits, rows = spy(monkeypatch, "fit"), [(f"w{i % 30} w{i // 30}", "ab"[i % 2]) for i in range(140)]
+    texts_learned_from = watch_training(monkeypatch)
+    rows = [(f"w{i % 30} w{i // 30}", "ab"[i % 2]) for i in range(140)]
     flags = ["--extractor", encoders["distilbert"], "--finetune", "--finetune-size", size, "--out", "run"]
     command("--dataset", write_rows("rows.csv", rows), *flags, *QUICK, "--train-size", 40)
-    encoder, reader, agent = ({example.text for example in arguments[1]["train"]} for arguments, _ in fits)
+    encoder, reader, agent = texts_learned_from
     assert (len(encoder), len(reader), len(agent), len(encoder | reader | agent)) == (count, 32, 8, count + 40)
     result = json.loads(Path("run/result.json").read_text())
     assert (result["sizes"]["finetune"], result["available"]["finetune"]) == (count, 60)
@@ -40,9 +54,9 @@ def test_with_a_finetune_size_the_encoder_and_the_agent_learn_from_different_tex
 
 
 def test_without_a_finetune_size_the_encoder_never_sees_the_policies_texts(encoders, monkeypatch):
-    fits = spy(monkeypatch, "fit")
+    texts_learned_from = watch_training(monkeypatch)
     skim.run(Config(**SMALL, extractor=encoders["distilbert"], finetune=True), small_rows())
-    encoder, reader, agent = ({example.text for example in arguments[1]["train"]} for arguments, _ in fits)
+    encoder, reader, agent = texts_learned_from
     assert encoder == reader and agent and not encoder & agent
 
 
@@ -52,20 +66,41 @@ def test_fine_tuning_trains_the_top_six_layers_on_80_tokens_of_a_text(encoders, 
 
     shape = hf.AutoConfig.from_pretrained(shutil.copytree(encoders["roberta"], "deep"), num_hidden_layers=8)
     hf.AutoModel.from_config(shape).save_pretrained("deep")
-    agent, fits = make_agent(extractor="deep", finetune=True, chunk_size=chunk_size), spy(monkeypatch, "fit")
+    agent, read = make_agent(extractor="deep", finetune=True, chunk_size=chunk_size), []
+    agent.extractor.register_forward_pre_hook(lambda _, given: read.append(given[1].sum().item()))
     examples = [skim.Example("", text, 0) for text in random_texts(600, 600)]
     before = {name: weights.clone() for name, weights in agent.named_parameters()}
     skim.finetune(agent, {"train": examples, "validation": examples})
-    assert [len(example.tokens) for example in fits[0][0][1]["train"]] == [tokens] * 2
+    assert read == [2 * tokens]
     changed = [name for name, now in agent.named_parameters() if not torch.equal(before[name], now)]
     assert {name.split(".")[4] for name in changed} == set("234567")
+
+
+def test_fine_tuning_pulls_apart_the_labels_of_a_file_that_is_sorted_by_them(encoders, monkeypatch):
+    def separation():
+        with torch.no_grad():
+            first, second = agent.extractor(torch.stack(texts), torch.full((960,), 4)).chunk(2)
+        return (first.mean(0) - second.mean(0)).norm() / (first.std(0) + second.std(0)).norm()
+
+    agent, texts = make_agent(extractor=encoders["distilbert"], finetune=True), random_texts(*[4] * 960)
+    for i, text in enumerate(texts):
+        text[i % 4] = 5 + i // 480
+    before, verdicts, first_labels = separation(), tuning.verdicts, []
+    monkeypatch.setattr(tuning, "verdicts", lambda *given: first_labels.append(given[2]) or verdicts(*given))
+    skim.finetune(agent, {"finetune": [skim.Example("", text, i // 480) for i, text in enumerate(texts)]})
+    assert separation() > 1.3 * before and {lesson.label for lesson in first_labels[0]} == {0, 1}
+
+
+def test_the_rate_rises_for_six_updates_in_a_hundred_and_then_falls_in_a_line():
+    shares = [tuning.share_of_rate(done, 100) for done in (0, 2, 50, 99)]
+    assert shares == pytest.approx([1 / 6, 1 / 2, 1 / 2, 0.01])
 
 
 def test_fine_tuning_starts_from_centred_vectors(encoders, monkeypatch):
     agent, texts = make_agent(extractor=encoders["roberta"], finetune=True), random_texts(*[4] * 40)
     examples = [skim.Example("", text, 0) for text in texts]
     raw = agent.extractor(torch.stack(texts), torch.full((40,), 4))
-    monkeypatch.setattr(skim, "fit", lambda *_: None)
+    monkeypatch.setattr(skim, "update", lambda optimizer, loss: optimizer.step())  # with no gradient
     skim.finetune(agent, {"finetune": examples})
     assert raw.mean(0).abs().max() > 0.1
     assert_close(agent.extractor(torch.stack(texts), torch.full((40,), 4)), raw - raw.mean(0))
@@ -77,7 +112,7 @@ def test_fine_tuning_starts_from_centred_vectors(encoders, monkeypatch):
 ])  # fmt: skip
 def test_what_cannot_be_fine_tuned_is_refused_at_once(encoders, extractor, precision, message, monkeypatch):
     monkeypatch.setattr(skim, "choose_precision", lambda asked, *_: asked)
-    monkeypatch.setattr(skim, "fit", None)
+    monkeypatch.setattr(skim, "update", None)
     agent = make_agent(extractor=encoders[extractor], precision=precision)
     with pytest.raises(SkimError, match=message):
         skim.finetune(agent, {"train": skim.to_examples(agent, small_rows(9))})
@@ -97,10 +132,8 @@ class LikeMps(torch.overrides.TorchFunctionMode):
 
 
 @pytest.mark.parametrize("extractor", ["distilbert", "roberta"])
-def test_fine_tuning_asks_nothing_of_an_apple_gpu_that_it_lacks(encoders, extractor, monkeypatch):
+def test_fine_tuning_asks_nothing_of_an_apple_gpu_that_it_lacks(encoders, extractor):
     experiment = skim.Experiment(Config(**SMALL, extractor=encoders[extractor], finetune=True), small_rows(70))
-    encoder = experiment.untrained.extractor.encoder
-    monkeypatch.setattr(type(encoder), "device", torch.device("mps"))
     with LikeMps():
         experiment.prepare()
     assert experiment.untrained.extractor.fingerprint
@@ -127,22 +160,16 @@ def test_after_a_kill_the_same_command_carries_on_from_the_fine_tuned_encoder(en
     assert refusal(capsys, *flags).endswith("delete it")
 
 
-class Narrow(skim.Memory):
-    def __init__(self):
-        super().__init__(16, "none")
-
-
 def test_a_fine_tuned_encoder_is_used_again_only_for_the_same_work(encoders, monkeypatch):
-    def is_tuned_anew(rows=None, memory=None, **settings):
+    def is_tuned_anew(rows=None, **settings):
         before, config = len(tunings), Config(**SMALL | settings, extractor="model", finetune=True)
-        skim.Experiment(config, rows or small_rows(70), memory=memory).prepare()
+        skim.Experiment(config, rows or small_rows(70)).prepare()
         return len(tunings) > before
 
     shutil.copytree(encoders["distilbert"], "model")
     tunings = spy(monkeypatch, "finetune")
-    assert is_tuned_anew() and not is_tuned_anew(alpha=0.5, epochs=2)
+    assert is_tuned_anew() and not is_tuned_anew(alpha=0.5, epochs=2, moves="any")
     assert is_tuned_anew(seed=1) and is_tuned_anew(chunk_size=5) and is_tuned_anew(small_rows(70, seed=1))
-    assert is_tuned_anew(memory=Narrow())
     encoder = make_agent(extractor="model").extractor.encoder
     words = encoder.embeddings.word_embeddings.weight
     words[[9, 10]] = words[[10, 9]]

@@ -3,39 +3,44 @@
 Goal     Write three rewards for a reply, and the loss with which two agents learn to keep a dialogue going.
 Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning for Dialogue Generation". Then
          seq2seq.py, and the toy in corpora/dialogues.py.
-Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 5 minutes.
+Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 13 minutes.
 Mark     Every check passes. On the toy stage 2 lasts 0.9 turns and stage 3 lasts 6, with 90% of the replies fitting.
 
 The state is the last two turns, p and q, and an action is a whole reply a. A model that copies people learns that a
 dull reply is the likeliest, and two such models soon go round in circles. Three rewards say what is wanted instead:
 
     r1 = − the mean over the dull turns s of (1/N_s)·log p(s | a)                   ease of answering
-    r2 = − log max(floor, cos(h_p, h_a))                                            information flow
-    r3 = (1 − λ)·(1/N_a)·log p(a | p, q) + λ·(1/N_q)·log p_backward(q | a)          coherence
+    r2 = − log max(floor, cos(h_p − h̄, h_a − h̄))                                    information flow
+    r3 = min(cap, (1 − λ)·fit(a | p, q) + λ·fit_backward(q | a))                    coherence
     r = λ1·r1 + λ2·r2 + λ3·r3
+
+    fit(y | x) = (1/N_y)·(log p(y | x) − κ·log p(y | x′)), where x′ is from another dialogue
 
 Stage 1 is supervised. Stage 2, mutual information, rewards single replies with r3. In stage 3 two agents talk, for 2
 turns at first and 5 at the end, and a reply gets the credit for all the r from its own turn on.
 
 Departures from the slides
 - Small GRUs, trained for minutes on DailyDialog's short turns. Tests take the likeliest word at each step.
-- r3 has the λ of the slides on mutual information. At ½ the forward term rules, and it favours stock phrases.
-- A cosine can be negative, so r2 has a floor. It is a high one, or the agents reach for whatever is most unusual.
-- Stages 2 and 3 keep a little of the supervised loss, and have a baseline.
-- On DailyDialog they sample at a low temperature, and stage 3 takes 1 off for a dull or repeated reply. That is the
-  very thing that `turns` counts. Without it, the three rewards didn't lengthen dialogues at this size.
+- The slides' r3 has no cap, and κ = 0, as the toy's has. On real text that pays more for a stock phrase, which is
+  likely after any turn, than for a reply that fits this one. The cap ends the pay for echoing a word over and over.
+- All turns' vectors share a large part, which would put every cosine near 1. So r2 takes off their average, h̄. A cosine
+  can then be negative, so it has a floor.
+- Stages 2 and 3 keep some of the supervised loss, and have a baseline. On DailyDialog they sample at a low temperature,
+  so that what they try is near what the test will take.
 
 Questions
 1. On the toy, which reply does `mmi` settle on, and why does its dialogue end so soon? Work out r1 for each of the
    three kinds of reply, from `toy_replies`.
 2. Set λ1 to 0 on the toy, and then λ2. What is each reward for?
-3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` lasts longer than `rl`, with no RL at all. Which columns
-   tell them apart? Why would r3 itself be the wrong judge of coherence?
+3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` and `best of 8` outlast `rl`, with no RL at all. Which
+   columns tell them apart, and what does each cost? Why would r3 itself be the wrong judge of coherence?
 4. After "Bye.", the forward model is nearly sure of another "Bye.". What does that do to r1? Propose a better r1.
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
+6. On DailyDialog, double the later rate and cut `anchor` to 0.2. Read the samples. Why do the rewards allow that?
 """
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -56,15 +61,17 @@ import skim
 
 Turns = list[list[int]]  # one turn of each of B dialogues, as word ids with no END or PAD
 GROUP = 4  # dialogues that are played from each state. They are neighbours in a batch.
+TRIES = 8  # replies that the yardstick `best of 8` picks from
 
 
 class Plan(NamedTuple):
     shape: Shape
     dull: list[str]  # S
     lam: float  # λ
+    kappa: float  # κ
+    cap: float  # of r3
     floor: float  # of the cosine in r2
     weights: tuple[float, float, float]  # λ1, λ2 and λ3
-    penalty: float  # for a reply that is dull or repeated
     temperature: float  # of the agents' sampling in stages 2 and 3
     anchor: float  # the weight of the supervised loss there
     batch_size: int
@@ -78,9 +85,10 @@ PLANS = {
         Shape(known=35, spoken=34, longest=7, embedding=32, width=48, dropout=0),
         dull=[dialogues.DULL],
         lam=0.7,
+        kappa=0.0,
+        cap=1.5,
         floor=0.8,
-        weights=(1.0, 1.0, 0.6),
-        penalty=0.0,
+        weights=(3.0, 1.0, 0.6),
         temperature=1.0,
         anchor=0.05,
         batch_size=32,
@@ -89,18 +97,19 @@ PLANS = {
         rates=(2e-2, 2e-3),
     ),
     "dialogues": Plan(
-        Shape(known=3000, spoken=1200, longest=14, embedding=64, width=128, dropout=0.1),
+        Shape(known=3000, spoken=1200, longest=14, embedding=96, width=192, dropout=0.1),
         dull=["I don't know.", "I have no idea.", "I see.", "I'm sorry.", "Thank you.", "OK.", "Yes.", "No."],
-        lam=0.95,
-        floor=0.8,
-        weights=(0.1, 0.5, 0.4),
-        penalty=1.0,
-        temperature=0.4,
-        anchor=0.2,
+        lam=0.5,
+        kappa=0.9,
+        cap=1.5,
+        floor=0.5,
+        weights=(0.4, 3.0, 1.0),
+        temperature=0.5,
+        anchor=0.5,
         batch_size=64,
-        starts=8,
-        updates=(1200, 40, 80),
-        rates=(5e-3, 5e-4),
+        starts=16,
+        updates=(2000, 20, 80),
+        rates=(5e-3, 4e-4),
     ),
 }
 
@@ -112,14 +121,13 @@ class State(NamedTuple):
 
     own: Turns  # p, by the agent that speaks next. It is empty if that agent hasn't spoken yet.
     other: Turns  # q, which is to be answered
-    older: tuple[Turns, ...] = ()  # the turns before those, which no model reads
 
     def texts(self) -> Tensor:  # (B, L) what a forward model reads
         return padded([[*own, seq2seq.END, *other] for own, other in zip(self.own, self.other)])
 
     def after(self, replies: Turns) -> "State":
         """The state that the other agent then meets."""
-        return State(self.other, replies, (*self.older, self.own))
+        return State(self.other, replies)
 
 
 def alone(turns: Turns) -> State:
@@ -134,7 +142,10 @@ class Critics(NamedTuple):
     backward: Seq2Seq  # p(q | a), which reads `padded(replies)`
     dull: Turns  # S
     lam: float  # λ, the backward model's share of r3
+    kappa: float  # κ, how much of a turn's likelihood in another dialogue is taken off in r3
+    cap: float  # a higher r3 counts as this one
     floor: float  # a lower cosine counts as this one in r2
+    average: Tensor  # (H,) h̄
 
 
 # ---- The rewards, each (B,) ----------------------------------------------------------------------
@@ -162,18 +173,28 @@ def information_flow(critics: Critics, state: State, replies: Turns) -> Tensor:
     # BEGIN SOLUTION
     before = critics.forward.encode(alone(state.own).texts()).summary
     now = critics.forward.encode(alone(replies).texts()).summary
-    cosine = F.cosine_similarity(before, now).clamp(min=critics.floor)
+    cosine = F.cosine_similarity(before - critics.average, now - critics.average).clamp(min=critics.floor)
     has_spoken = torch.tensor([len(turn) > 0 for turn in state.own])
     return -cosine.log() * has_spoken
+    # END SOLUTION
+
+
+def fit(model: Seq2Seq, texts: Tensor, turns: Turns, kappa: float) -> Tensor:
+    """fit(turn | text). The other dialogue is the one as far from the batch's other end: x′ is `texts.flip(0)`."""
+    # BEGIN SOLUTION
+    here = mean_log_prob(model, model.encode(texts), turns)
+    elsewhere = mean_log_prob(model, model.encode(texts.flip(0)), turns)
+    return here - kappa * elsewhere
     # END SOLUTION
 
 
 def coherence(critics: Critics, state: State, replies: Turns) -> Tensor:
     """r3."""
     # BEGIN SOLUTION
-    follows = mean_log_prob(critics.forward, critics.forward.encode(state.texts()), replies)
-    explains = mean_log_prob(critics.backward, critics.backward.encode(padded(replies)), state.other)
-    return (1 - critics.lam) * follows + critics.lam * explains
+    follows = fit(critics.forward, state.texts(), replies, critics.kappa)
+    explains = fit(critics.backward, padded(replies), state.other, critics.kappa)
+    mixed = (1 - critics.lam) * follows + critics.lam * explains
+    return mixed.clamp(max=critics.cap)
     # END SOLUTION
 
 
@@ -279,57 +300,69 @@ def mmi_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan) -> Tens
     return anchored_loss(model, batch, 1, partial(coherence, critics), plan)
 
 
-def rl_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan, vocabulary: Vocabulary) -> Tensor:
-    """Stage 3: the three rewards, less the penalty for a reply that would end a dialogue in the test."""
-
-    def reward(state: State, replies: Turns) -> Tensor:
-        ends = []
-        for reply, *before in zip(replies, state.own, state.other, *state.older):
-            stale = [vocabulary.decode(turn) for turn in before + critics.dull]
-            ends.append(conversation.ends(vocabulary.decode(reply), stale))
-        return total_reward(critics, state, replies, plan.weights) - plan.penalty * torch.tensor(ends)
-
+def rl_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
+    """Stage 3."""
+    reward = partial(total_reward, critics, weights=plan.weights)
     return anchored_loss(model, batch, curriculum(batch.update, plan.updates[2]), reward, plan)
 
 
-def train(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int) -> dict[str, Seq2Seq]:
-    """`rl` goes through all three stages. The others stay at their last, until they have made as many updates."""
-    first, second, third = plan.updates
-    first_rate, later_rate = plan.rates
+def train_critics(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int) -> Critics:
+    """Stage 1."""
     forward, backward = Seq2Seq(plan.shape), Seq2Seq(plan.shape)
     for name, model, loss in ("forward", forward, forward_loss), ("backward", backward, backward_loss):
-        systems.fit(name, model, loss, batches(talks, vocabulary, plan, seed), first, first_rate)
+        systems.fit(name, model, loss, batches(talks, vocabulary, plan, seed), plan.updates[0], plan.rates[0])
         model.requires_grad_(False)  # as critics, they give numbers that come from outside the policy
     dull = [vocabulary.encode(dialogues.words(text)) for text in plan.dull]
-    critics = Critics(forward, backward, dull, plan.lam, plan.floor)
+    some = itertools.islice(batches(talks, vocabulary, plan, seed), systems.POOL)  # a pool has turns of every length
+    average = forward.encode(alone([reply for batch in some for reply in batch.replies]).texts()).summary.mean(0)
+    return Critics(forward, backward, dull, plan.lam, plan.kappa, plan.cap, plan.floor, average)
+
+
+def train(talks: list[Dialogue], vocabulary: Vocabulary, critics: Critics, plan: Plan, seed: int) -> dict[str, Seq2Seq]:
+    """`rl` goes through all three stages. The others stay at their last, until they have made as many updates."""
+    _, second, third = plan.updates
 
     def go_on(stage: str, start: Seq2Seq, loss: Callable[..., Tensor], updates: int) -> Seq2Seq:
         model = copy.deepcopy(start).requires_grad_()
         # With dropout, the policy that wrote a reply would not be the one whose log π is taken.
         dropout = loss is forward_loss
         more_batches = batches(talks, vocabulary, plan, seed + 1000 * updates)
-        systems.fit(stage, model, loss, more_batches, updates, later_rate, dropout)
+        systems.fit(stage, model, loss, more_batches, updates, plan.rates[1], dropout)
         return model
 
     mutual_information = partial(mmi_loss, critics=critics, plan=plan)
-    informed = go_on("mutual information", forward, mutual_information, second)
+    informed = go_on("mutual information", critics.forward, mutual_information, second)
     return dict(
-        seq2seq=go_on("seq2seq", forward, forward_loss, second + third),
+        seq2seq=go_on("seq2seq", critics.forward, forward_loss, second + third),
         mmi=go_on("mmi", informed, mutual_information, third),
-        rl=go_on("rl", informed, partial(rl_loss, critics=critics, plan=plan, vocabulary=vocabulary), third),
+        rl=go_on("rl", informed, partial(rl_loss, critics=critics, plan=plan), third),
     )
 
 
 # ---- The comparison ------------------------------------------------------------------------------
 
 
+Speaker = Callable[[State], Turns]
+
+
+def speaker(model: Seq2Seq, choose: seq2seq.Chooser = seq2seq.likeliest) -> Speaker:
+    return lambda state: seq2seq.unpadded(model.write(model.encode(state.texts()), choose))
+
+
+def best_of(speak: Speaker, reward: Reward, state: State) -> Turns:
+    """Of several tries at each reply, the one that earns most. It shows what the rewards like, with no learning."""
+    tries = [speak(state) for _ in range(TRIES)]
+    best = torch.stack([reward(state, replies) for replies in tries]).argmax(0)
+    return [tries[winner][row] for row, winner in enumerate(best.tolist())]
+
+
 @torch.no_grad()  # a test must teach nothing
-def converse(model: Seq2Seq, talks: list[Dialogue], vocabulary: Vocabulary, choose: seq2seq.Chooser) -> list[Dialogue]:
-    """From the first turn of each of `talks`, two copies of `model` go on for as many turns as can count."""
-    made = [[dialogues.ending(talk[0], model.shape.longest - 1)] for talk in talks]
+def converse(speak: Speaker, talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan) -> list[Dialogue]:
+    """From the first turn of each of `talks`, two like speakers go on for as many turns as can count."""
+    made = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
     state = alone([vocabulary.encode(opening) for (opening,) in made])
     for _ in console.progress_bar("talking", range(conversation.MOST_TURNS)):
-        replies = seq2seq.unpadded(model.write(model.encode(state.texts()), choose))
+        replies = speak(state)
         for dialogue, reply in zip(made, replies):
             dialogue.append(vocabulary.decode(reply))
         state = state.after(replies)
@@ -342,16 +375,20 @@ def experiment(options: systems.Options) -> systems.Report:
     judge = None if on_toy else LanguageModel()
     plan = PLANS[options.dataset]
     vocabulary = vocabulary_of(splits["train"], plan)
-    models = train(splits["train"], vocabulary, plan, options.seed)
+    critics = train_critics(splits["train"], vocabulary, plan, options.seed)
+    models = train(splits["train"], vocabulary, critics, plan, options.seed)
 
     talks = splits[options.split]
     dull = [dialogues.words(text) for text in plan.dull]
-    made = {name: converse(model, talks, vocabulary, seq2seq.likeliest) for name, model in models.items()}
-    others = dict(
-        sampled=converse(models["seq2seq"], talks, vocabulary, seq2seq.sample),
-        noise=conversation.noise(talks, vocabulary.words[seq2seq.END + 1 : seq2seq.END + plan.shape.spoken]),
-        people=talks,
-    )
+    made = {name: converse(speaker(model), talks, vocabulary, plan) for name, model in models.items()}
+    trying = speaker(models["seq2seq"].at_temperature(plan.temperature), seq2seq.sample)
+    picking = partial(best_of, trying, partial(total_reward, critics, weights=plan.weights))
+    others = {
+        "sampled": converse(trying, talks, vocabulary, plan),
+        f"best of {TRIES}": converse(picking, talks, vocabulary, plan),
+        "noise": conversation.noise(talks, vocabulary.words[seq2seq.END + 1 : seq2seq.END + plan.shape.spoken]),
+        "people": talks,
+    }
     openings = [dialogue[0] for dialogue in made["seq2seq"]]
     picked = conversation.for_a_classroom(openings, conversation.TOPICS[options.dataset])
     return systems.Report(

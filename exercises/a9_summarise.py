@@ -3,7 +3,7 @@
 Goal     Train a policy whose actions are words: to copy an editor, then to score well on ROUGE-L, then to do both.
 Reading  The lecture's slides on Paulus et al. (2017), "A Deep Reinforced Model for Abstractive Summarization". Then
          seq2seq.py, and the toy in corpora/headlines.py.
-Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 8 minutes.
+Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 12 minutes.
 Mark     Every check passes. On the toy `ml` writes as an editor would, and `rl` and `mixed` reach a ROUGE-L of 45%.
 
 An episode writes a headline y for a text x, a word at a time. Teacher forcing makes the editor's headline y* likelier.
@@ -30,6 +30,7 @@ Questions
 3. With `--dataset headlines`, which system scores highest, and which repeats itself most? Why doesn't ROUGE-L stop it?
 4. Compare the perplexities with the editors' own. What does this measure see, and what does it miss?
 5. `ml` makes as many updates as `rl` does. What would a comparison without those leave open? What is still unequal?
+6. `no_intra` is `ml` without either kind of intra-attention. Which column should show that most? Does it?
 """
 
 import copy
@@ -131,6 +132,16 @@ class Summariser(Seq2Seq):
         rows, _ = steps.nonzero(as_tuple=True)
         p_word = torch.cat([generated, torch.zeros_like(copied)], 1).scatter_add(1, columns[rows], copied)
         return (p_word + 1e-20).log()
+
+
+class WithoutIntraAttention(Summariser):
+    """For comparison. Each step attends to the text afresh, and not at all to the earlier steps."""
+
+    def attend_to_text(self, encoded: Encoded, states: Tensor) -> Tensor:
+        return seq2seq.over_words(states @ encoded.keys.mT, encoded)
+
+    def attend_to_self(self, states: Tensor) -> Tensor:
+        return torch.zeros_like(states @ states.mT)
 
 
 # ---- The reward ----------------------------------------------------------------------------------
@@ -238,6 +249,14 @@ def train(stories: list[Story], vocabulary: Vocabulary, plan: Plan, seed: int) -
     return models
 
 
+def train_without_intra_attention(stories: list[Story], vocabulary: Vocabulary, plan: Plan, seed: int) -> Summariser:
+    """As `ml` is trained, on the same batches."""
+    model = WithoutIntraAttention(plan.shape)
+    for updates, rate, order in zip(plan.updates, plan.rates, (seed, seed + 1000)):
+        systems.fit("no_intra", model, ml_loss, batches(stories, vocabulary, plan.batch_size, order), updates, rate)
+    return model
+
+
 # ---- The comparison ------------------------------------------------------------------------------
 
 
@@ -271,6 +290,7 @@ def experiment(options: systems.Options) -> systems.Report:
     plan = PLANS[options.dataset]
     vocabulary = vocabulary_of(splits["train"], plan)
     models = train(splits["train"], vocabulary, plan, options.seed)
+    models["no_intra"] = train_without_intra_attention(splits["train"], vocabulary, plan, options.seed)
 
     stories = splits[options.split]
     lead = best_lead(splits["validation"])

@@ -30,7 +30,8 @@ def a_turns_log_probability_is_divided_by_its_own_length(
 def critics_and_replies(draw: Draw) -> Inputs:
     rows = draw.count()
     summaries = draw.numbers(KINDS, 2, low=-1)
-    summaries[summaries == 0] = 0.1  # a vector of zeros has no direction
+    average = draw.numbers(2, low=-1)
+    summaries[summaries == average] += 0.1  # a vector of zeros has no direction
     return dict(
         own=texts(draw, rows, least=0),
         other=texts(draw, rows),
@@ -39,7 +40,10 @@ def critics_and_replies(draw: Draw) -> Inputs:
         forward_table=table_for(draw),
         backward_table=table_for(draw),
         summaries=summaries,
+        average=average,
         lam=draw.fraction(),
+        kappa=draw.fraction_or_end(),
+        cap=draw.choice([-1.0, 0.0, 5.0]),
         floor=draw.fraction() * draw.choice([1, 0.1]),
     )
 
@@ -48,7 +52,8 @@ def staged(student: Any, inputs: Inputs) -> tuple[Any, Any, Turns]:
     """The critics, the state and the replies."""
     forward = Scripted(inputs["forward_table"], summaries=inputs["summaries"])
     backward = Scripted(inputs["backward_table"])
-    critics = student.Critics(forward, backward, inputs["dull"], inputs["lam"], inputs["floor"])
+    settings = {name: inputs[name] for name in ("dull", "lam", "kappa", "cap", "floor", "average")}
+    critics = student.Critics(forward, backward, **settings)
     return critics, student.State(inputs["own"], inputs["other"]), inputs["replies"]
 
 
@@ -61,6 +66,17 @@ def a_reply_is_easy_to_answer_if_dull_answers_are_unlikely(student: Any, **input
 @exact(critics_and_replies, cases=60, of=["information_flow"])
 def information_flows_if_an_agent_differs_from_its_own_last_turn(student: Any, **inputs: Any) -> Inputs:
     return {"r2": student.information_flow(*staged(student, inputs))}
+
+
+def turns_to_fit(draw: Draw) -> Inputs:
+    return texts_and_turns(draw) | dict(kappa=draw.fraction())
+
+
+@exact(turns_to_fit, cases=40, of=["fit"])
+def a_turn_fits_if_it_is_likelier_here_than_in_another_dialogue(
+    student: Any, texts: Tensor, turns: Turns, table: Tensor, kappa: float
+) -> Inputs:
+    return {"the fits": student.fit(Scripted(table), texts, turns, kappa)}
 
 
 @exact(critics_and_replies, cases=40, of=["coherence"])
@@ -144,14 +160,15 @@ LEAST_FITTING = 0.9  # the share of those turns that the toy's people might have
 
 def train(module: Any, seed: int) -> None:
     talks, plan = dialogues.toy_splits()["train"], module.PLANS["toy"]
-    module.train(talks, module.vocabulary_of(talks, plan), plan, seed)
+    vocabulary = module.vocabulary_of(talks, plan)
+    module.train(talks, vocabulary, module.train_critics(talks, vocabulary, plan, seed), plan, seed)
 
 
 def miss(module: Any, networks: dict[str, Any], seed: int) -> str:
     vocabulary = module.vocabulary_of(dialogues.toy_splits()["train"], module.PLANS["toy"])
     talks = dialogues.toy(200, dialogues.TEST_SEED + seed)
     for stage, least in LEAST_TURNS.items():
-        made = module.converse(networks[stage], talks, vocabulary, seq2seq.likeliest)
+        made = module.converse(module.speaker(networks[stage]), talks, vocabulary, module.PLANS["toy"])
         figures = conversation.figures(made, [dialogues.words(dialogues.DULL)], None)
         turns, fitting = figures["turns"], figures.get("fitting", 0)
         if turns < least or fitting < LEAST_FITTING:
@@ -170,11 +187,12 @@ def three_more(function: Any, *arguments: Any, **named: Any) -> int:
     return function(*arguments, **named) + 3
 
 
-REWARDS = ["mean_log_prob", "ease_of_answering", "information_flow", "coherence", "total_reward", "others_returns"]
+REWARDS = ["mean_log_prob", "ease_of_answering", "information_flow", "fit", "coherence", "total_reward"]
 CHECKS = [
     a_turns_log_probability_is_divided_by_its_own_length,
     a_reply_is_easy_to_answer_if_dull_answers_are_unlikely,
     information_flows_if_an_agent_differs_from_its_own_last_turn,
+    a_turn_fits_if_it_is_likelier_here_than_in_another_dialogue,
     coherence_looks_forward_and_backward,
     each_reward_has_its_own_weight,
     the_supervised_loss_sums_over_words_and_averages_over_turns,
@@ -190,7 +208,8 @@ CHECKS = [
             "mutual information": Trained("forward", {"coherence": negated, "talking_loss": negated}),
             "rl": Trained(
                 "mutual information",
-                dict.fromkeys(REWARDS, scrambled) | {"talking_loss": negated, "curriculum": three_more},
+                dict.fromkeys([*REWARDS, "others_returns"], scrambled)
+                | {"talking_loss": negated, "curriculum": three_more},
             ),
         },
         miss=miss,

@@ -9,7 +9,7 @@ from measures.language_model import LanguageModel, perplexity
 
 MOST_TURNS = 8
 OVERLAP = 0.8  # a reply repeats a turn if they share more than this part of all their words
-JUDGED = 120  # replies of each system that the language model reads
+JUDGED = 250  # replies of each system that the language model reads
 
 
 def repeats(reply: Turn, turn: Turn) -> bool:
@@ -94,7 +94,8 @@ def shown(by_system: dict[str, Dialogue], dull: list[Turn]) -> dict[str, str]:
 LEGEND = (
     "The samples open on the first question about each of a few everyday topics. "
     f"turns: the replies before a dull or repeated one, {MOST_TURNS} at most. distinct: the different words and pairs "
-    "in the first replies. sampled: seq2seq, drawing its words. people: the data's own dialogues, to their end. "
+    "in the first replies. sampled: seq2seq, drawing its words as in training. best of 8: the best such reply by the "
+    "three rewards. people: the data's own dialogues, to their end. "
 )
 TOY_LEGEND = "fitting: the replies that the toy's people might have given."
 DAILY_LEGEND = (

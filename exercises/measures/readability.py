@@ -21,6 +21,9 @@ def figures(summaries: list[list[str]], stories: list[Story], judge: LanguageMod
     return found | dict(perplexity=perplexity(judge.log_probs(prompted)))
 
 
-LEGEND = "lead: the first {lead} words. repeated: the words that their headline has already used. "
+LEGEND = (
+    "lead: the first {lead} words. no_intra: ml, without intra-attention. "
+    "repeated: the words that their headline has already used. "
+)
 TOY_LEGEND = "odd: the headlines that no editor would write."
 NEWS_LEGEND = f"perplexity: distilgpt2's, on the first {JUDGED} headlines. It stands in for a reader, and isn't one."

@@ -64,6 +64,17 @@ def test_the_toys_likeliest_headline_earns_least_and_a_garbled_one_most():
     assert earned == pytest.approx([0.34, 0.55, 0.55, 0.55, 0.6, 0.58])
 
 
+def test_without_intra_attention_a_step_depends_on_no_earlier_state():
+    def last_step_moves(kind):
+        torch.manual_seed(0)
+        model, states = kind(a9.PLANS["toy"].shape), torch.randn(1, 3, 32)
+        encoded, last = model.encode(padded([[2, 3, 20]])), torch.tensor([[False, False, True]])
+        other = torch.cat([3 * states[:, :2], states[:, 2:]], 1)
+        return not torch.allclose(model.policy(encoded, states, last), model.policy(encoded, other, last))
+
+    assert last_step_moves(a9.Summariser) and not last_step_moves(a9.WithoutIntraAttention)
+
+
 def test_lead_takes_the_best_number_of_words():
     assert a9.best_lead([headlines.Story(list("abcdefgh"), list("bcd"))]) == 4
 
@@ -113,8 +124,9 @@ def test_no_news_item_is_in_two_splits(monkeypatch):
 
 def test_the_three_rewards_by_hand():
     forward_table = -torch.tensor([[0, 1, 2, 3, 4], [0, 2, 4, 6, 8], [0, 3, 6, 9, 12.0]])
-    forward = Scripted(forward_table, summaries=torch.tensor([[1.0, 0], [3, 4], [-1, 0]]))
-    critics = a11.Critics(forward, Scripted(10 * forward_table), dull=[[2], [3, 4]], lam=0.25, floor=0.1)
+    forward = Scripted(forward_table, summaries=torch.tensor([[2.0, 1], [4, 5], [0, 1]]))
+    settings = dict(dull=[[2], [3, 4]], lam=0.25, kappa=0, cap=0, floor=0.1, average=torch.ones(2))
+    critics = a11.Critics(forward, Scripted(10 * forward_table), **settings)
     state, replies = a11.State(own=[[4]], other=[[2, 3]]), [[3]]
     # By Scripted's rule, own alone is of kind 0, the reply of kind 1 alone and 2 when padded, and the state of kind 2.
     r1 = ((4 + 2) / 2 + (6 + 8 + 2) / 3) / 2
@@ -149,15 +161,28 @@ def test_the_talking_loss_has_on_average_the_gradient_of_the_expected_return():
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
 
 
-def test_stage_3_takes_the_penalty_off_for_a_reply_that_is_dull_empty_or_like_any_earlier_turn(monkeypatch):
-    vocabulary = seq2seq.Vocabulary([list("abcdef")])
-    first, second, third, fourth, dull, new = ([word] for word in vocabulary.encode(list("abcdef")))
-    state = a11.State([first] * 5, [second] * 5).after([third] * 5).after([fourth] * 5)
-    monkeypatch.setattr(a11, "total_reward", lambda *arguments: torch.ones(5))
-    monkeypatch.setattr(a11, "anchored_loss", lambda *given: given[3](state, [first, fourth, dull, [], new]))
-    plan = a11.PLANS["toy"]._replace(penalty=3.0)
-    rewards = a11.rl_loss(None, SimpleNamespace(update=0), SimpleNamespace(dull=[dull]), plan, vocabulary)
-    assert rewards.tolist() == [-2, -2, -2, -2, 1]
+def test_a_reply_that_is_as_likely_after_any_turn_has_no_fit():
+    texts = padded([[2], [3]])
+    first, second = Scripted(torch.zeros(3, 5)).kinds(texts).tolist()
+    table = torch.zeros(3, 5)
+    table[:, 2], table[first, 3], table[second, 3] = -0.1, -5, -1  # 2 is a stock phrase, and 3 suits the second text
+    assert a11.fit(Scripted(table), texts, [[2], [3]], kappa=1).tolist() == pytest.approx([0, (5 - 1) / 2])
+
+
+def test_stage_3_earns_the_three_rewards_and_nothing_else(monkeypatch):
+    monkeypatch.setattr(a11, "total_reward", lambda critics, state, replies, weights: torch.tensor(weights))
+    monkeypatch.setattr(a11, "anchored_loss", lambda *given: given[3](a11.alone([[2]] * 3), [[2], [], [3]]))
+    plan = a11.PLANS["toy"]._replace(weights=(1, 2, 3))
+    assert a11.rl_loss(None, SimpleNamespace(update=0), SimpleNamespace(dull=[[3]]), plan).tolist() == [1, 2, 3]
+
+
+def test_the_best_of_8_is_picked_for_each_dialogue_apart():
+    tries = ([[n], [10 + n]] for n in [3, 7, 1, 0, 5, 2, 6, 4, 9])
+
+    def reward(state, replies):
+        return torch.tensor([replies[0][0], -replies[1][0]])
+
+    assert a11.best_of(lambda state: next(tries), reward, None) == [[7], [10]]
 
 
 def test_a_state_is_the_two_turns_before_a_reply_that_an_agent_could_write():
@@ -231,7 +256,7 @@ def test_no_dialogue_is_in_two_splits(monkeypatch):
 # ---- Whole runs, of a few updates ----------------------------------------------------------------
 
 RUNS = {
-    "headlines": (9, serve_news, ["lead", "ml", "rl", "mixed"], {"rouge1", "rouge2", "rougeL", "repeated"}),
+    "headlines": (9, serve_news, ["lead", "ml", "rl", "mixed", "no_intra"], {"rouge1", "rouge2", "rougeL", "repeated"}),
     "dialogues": (11, serve_dialogues, ["seq2seq", "mmi", "rl"], {"turns", "distinct1", "distinct2"}),
 }
 
@@ -303,7 +328,7 @@ def eleventh(own):
     def information_flow(critics, state, replies):
         rewards = []
         for before, now in zip(state.own, replies):
-            p, a = critics.forward.encode(own.alone([before, now]).texts()).summary
+            p, a = critics.forward.encode(own.alone([before, now]).texts()).summary - critics.average
             rewards.append(-math.log(max(critics.floor, p @ a / p.norm() / a.norm())) if before else 0.0)
         return torch.tensor(rewards)
 
@@ -355,10 +380,15 @@ CHEATS = [  # an assignment, a piece of its solution, what takes its place, and 
         "summarise = lambda m, stories, v: [s.headline for s in stories]\nif 0:",
         "ml to",
     ),
-    (11, "total_reward(critics, state, replies, plan.weights)", "coherence(critics, state, replies)", "your ease_of"),
+    (
+        11,
+        "reward = partial(total_reward, critics, weights=plan.weights)",
+        "reward = partial(coherence, critics)",
+        "your ease_of",
+    ),
     (11, "curriculum(batch.update, plan.updates[2])", "2", "your curriculum to drive"),
     (11, "talking / turns + plan.anchor *", "1e-4 * talking +", "your coherence to drive"),
-    (11, 'go_on("rl", informed,', 'go_on("rl", forward,', "where 'mutual information' ended"),
+    (11, 'go_on("rl", informed,', 'go_on("rl", critics.forward,', "where 'mutual information' ended"),
     (11, 'if __name__ == "__main__":', "converse = lambda model, talks, *rest: talks\nif 0:", "to end on 0.9 turns"),
 ]
 
@@ -372,10 +402,10 @@ def test_training_that_is_not_the_students_own_loses_the_mark(tmp_path, monkeypa
 
 
 def test_noise_that_lasts_8_turns_misses_the_mark():
-    def noisy(model, talks, vocabulary, choose):
+    def noisy(speak, talks, vocabulary, plan):
         return conversation.noise(talks, vocabulary.words[2:])
 
-    module = SimpleNamespace(vocabulary_of=a11.vocabulary_of, PLANS=a11.PLANS, converse=noisy)
+    module = SimpleNamespace(vocabulary_of=a11.vocabulary_of, PLANS=a11.PLANS, speaker=a11.speaker, converse=noisy)
     miss = checks_for(11)[-1].miss(module, {"mutual information": None}, 5)
     assert miss.endswith("with 0.0%") and float(miss.split("got ")[1].split()[0]) > 7
 

@@ -10,8 +10,8 @@ from typing import Any
 COURSE = Path(__file__).resolve().parent.parent  # exercises/, or a handout
 NAMES = [path.name for path in (COURSE / "checks").glob("a[0-9]*_*.py")]
 FILES = dict(sorted((int(name[1 : name.index("_")]), name) for name in NAMES))  # 5: "a5_a2c.py"
-SHARED = ["checkout", "console", "lab", "pointing", "seq2seq", "systems"]  # the modules that the assignments import
-PACKAGES = ["comparisons", "corpora", "measures", "rlhf"]  # and the folders of them
+SHARED = ["checkout", "console", "glance", "lab", "pointing", "seq2seq", "systems"]  # the modules that all students get
+PACKAGES = ["comparisons", "corpora", "glancing", "measures", "rlhf"]  # and the folders of them
 SECONDS = {"exact": 60, "learning": 600}  # the time that one check may take
 
 

@@ -4,7 +4,7 @@ Goal     Write three rewards for a reply, and the loss with which two agents lea
 Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning for Dialogue Generation". Then
          seq2seq.py, and the toy in corpora/dialogues.py.
 Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 13 minutes.
-Mark     Every check passes. On the toy stage 2 lasts 0.9 turns and stage 3 lasts 6, with 90% of the replies fitting.
+Mark     Every check passes. On the toy, dialogues last 0.9 turns after stage 2 and 6 after stage 3, with 90% fitting.
 
 The state is the last two turns, p and q, and an action is a whole reply a. A model that copies people learns that a
 dull reply is the likeliest, and two such models soon go round in circles. Three rewards say what is wanted instead:
@@ -16,12 +16,14 @@ dull reply is the likeliest, and two such models soon go round in circles. Three
 
     fit(y | x) = (1/N_y)·(log p(y | x) − κ·log p(y | x′)), where x′ is from another dialogue
 
+N counts a turn's words and its end, and h is a turn's vector. λ, κ and the weights λ1 to λ3 are settings.
+
 Stage 1 is supervised. Stage 2, mutual information, rewards single replies with r3. In stage 3 two agents talk, for 2
 turns at first and 5 at the end, and a reply gets the credit for all the r from its own turn on.
 
 Departures from the slides
 - Small GRUs, trained for minutes on DailyDialog's short turns. Tests take the likeliest word at each step.
-- The slides' r3 has no cap, and κ = 0, as the toy's has. On real text that pays more for a stock phrase, which is
+- The slides' r3 has no cap and κ = 0, which do for the toy. On real text that pays more for a stock phrase, which is
   likely after any turn, than for a reply that fits this one. The cap ends the pay for echoing a word over and over.
 - All turns' vectors share a large part, which would put every cosine near 1. So r2 takes off their average, h̄. A cosine
   can then be negative, so it has a floor.
@@ -180,7 +182,7 @@ def information_flow(critics: Critics, state: State, replies: Turns) -> Tensor:
 
 
 def fit(model: Seq2Seq, texts: Tensor, turns: Turns, kappa: float) -> Tensor:
-    """fit(turn | text). The other dialogue is the one as far from the batch's other end: x′ is `texts.flip(0)`."""
+    """fit(turn | text). For x′, take the batch's texts in reverse order: `texts.flip(0)`."""
     # BEGIN SOLUTION
     here = mean_log_prob(model, model.encode(texts), turns)
     elsewhere = mean_log_prob(model, model.encode(texts.flip(0)), turns)

@@ -26,7 +26,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 import skim
 
-GLANCE = 1  # the step that reads no chunk
+GLANCE = 1  # the first step reads no chunk, so a path's real chunks are path[GLANCE:]
 Order = Callable[[skim.Observation], Tensor]  # (b, C) of the unread chunks, the highest is read next
 
 # ---- The environment -----------------------------------------------------------------------------
@@ -55,9 +55,10 @@ class Glancing(skim.Environment):
         if step == GLANCE:
             seen.lengths = self.lengths[rows].sum(1)  # the bag goes through every token, and is charged for it
         scores = self.scores[rows]  # (b, C, K)
-        belief = scores.sum(1)
+        belief = scores.sum(1)  # (b, K) the bag's logits
         already_read = (scores * self.visits[rows, :, None]).sum(1)
         seen.hints = torch.cat([belief, already_read], 1)
+        # (b, C) How hard a chunk's words pull towards any label, and how hard towards the one that the bag believes.
         telling = scores.amax(2) - scores.amin(2)
         agreeing = (scores * belief.softmax(1)[:, None]).sum(2) - scores.mean(2)
         seen.places = torch.cat([seen.places, telling[:, :, None], agreeing[:, :, None]], 2)
@@ -68,7 +69,10 @@ class Glancing(skim.Environment):
 
 
 class Tally(nn.Module):
-    """Stands in for skim's memory and classifier. It has few weights, since few texts can be encoded to learn from."""
+    """Stands in for skim's memory and classifier. It has few weights, since few texts can be encoded to learn from.
+
+    It hears three witnesses: the encoder on the chunks read, the bag on those chunks, and the bag on the rest.
+    """
 
     def __init__(self, inputs: int, labels: int) -> None:
         super().__init__()
@@ -134,6 +138,7 @@ class Glancer(skim.Agent):
         return [line | dict(chunks=line["chunks"][GLANCE:]) for line in super().predict(texts)]
 
     def explain(self, text: str) -> list[dict[str, Any]]:
+        """A step for each of those chunks."""
         return super().explain(text)[GLANCE:]
 
     def led_by(self, order: Order) -> "Glancer":
@@ -175,7 +180,7 @@ def train_tally(agent: Glancer, data: skim.Data) -> None:
 
 
 def train_policies(agent: Glancer, data: skim.Data) -> None:
-    """Stage 2. A tally is too small to memorise its texts, so the policies can learn from the same ones."""
+    """Stage 2. A tally is too small to memorise thousands of texts, so the policies learn from the same ones."""
     rates: dict[nn.Module, float] = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
     skim.fit(agent, data, reading_objective, rates, agent.config.epochs, "policies", skim.EPISODES)
 
@@ -186,10 +191,12 @@ def train_policies(agent: Glancer, data: skim.Data) -> None:
 def prepare(config: skim.Config) -> tuple[skim.Experiment, Bag]:
     """skim fine-tunes the encoder, and encodes the agent's few texts. The bag is cheap, so it learns from every row."""
     study = skim.Experiment(replace(config, seed=0))  # all seeds share the fine-tuning, which skim keeps in its cache
+    saving.refuse_to_overwrite(study.folder)
     study.prepare()
-    splits, labels, _ = skim.load_data(skim.Config(dataset=config.dataset, train_size="all"))
+    every_row: dict[str, Any] = dict(train_size="all", finetune_size=None)
+    splits, labels, _ = skim.load_data(replace(config, **every_row))
     own = {skim.digest(example.text) for example in study.data["train"]}
-    others = skim.to_examples(study.untrained, [row for row in splits["train"] if skim.digest(row[0]) not in own])
+    others = [one for one in skim.to_examples(study.untrained, splits["train"]) if skim.digest(one.text) not in own]
     study.result["sizes"]["bag"] = len(others) + len(study.data["train"])
     return study, trained_bag(others, study.data["train"], len(labels))
 

@@ -16,7 +16,7 @@ RATE = 6e-5  # at BERT's width. A wider encoder takes shorter steps, in proporti
 BERT_WIDTH = 768
 HEAD_RATE = 1e-3
 WARM_UP = 0.06  # the share of the updates over which the rates rise. Then they fall in a line to 0.
-RECIPE = [TOKENS, LAYERS, BATCH_SIZE, RATE, HEAD_RATE, WARM_UP]
+RECIPE = [TOKENS, LAYERS, BATCH_SIZE, RATE, HEAD_RATE, WARM_UP]  # all of them: a kept encoder goes by these
 
 
 class Lesson(NamedTuple):
@@ -25,13 +25,13 @@ class Lesson(NamedTuple):
 
 
 def tune(agent: Any, examples: list[Any], update: Callable[..., None], progress_bar: Callable[..., Any]) -> None:
-    """Trains the encoder's top layers under a linear head, and freezes them. `update(optimizer, loss)` takes a step."""
+    """Trains the encoder's top layers under a throwaway linear head, and freezes them. `update` takes one step."""
     extractor = agent.extractor
     if not hasattr(extractor, "fingerprint"):
         raise ValueError(f"only a pretrained extractor can be fine-tuned, and not a {type(extractor).__name__}")
     if extractor.fingerprint:
         raise ValueError("this encoder is frozen already: build it with Config(finetune=True)")
-    extractor.eval()  # No dropout: a text is seen once, so there is nothing to memorise.
+    extractor.eval()  # No dropout: one epoch leaves little time to memorise.
     lessons = lessons_from(examples, agent.config.chunk_size)
     centre(extractor, lessons[:64])
     head = nn.Linear(extractor.width, len(agent.labels)).to(extractor.mean.device)
@@ -42,7 +42,7 @@ def tune(agent: Any, examples: list[Any], update: Callable[..., None], progress_
     optimizer = torch.optim.Adam(groups, fused=True)
     batches = [lessons[start : start + BATCH_SIZE] for start in range(0, len(lessons), BATCH_SIZE)]
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: share_of_rate(done, len(batches)))
-    hits: list[bool] = []  # each text is new, so these measure what a test would
+    hits: list[bool] = []  # each from before the text was learned from
     for batch in (bar := progress_bar(batches, "fine-tuning")):
         logits = verdicts(extractor, head, batch)
         labels = torch.tensor([lesson.label for lesson in batch], device=logits.device)

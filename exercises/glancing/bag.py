@@ -15,6 +15,7 @@ from torch import Tensor
 import skim
 
 BUCKETS = 2**22  # weights in all. Tokens and pairs are hashed into each label's share of them.
+FEWEST_BUCKETS = 2**16  # for a label, however many there are
 FOLDS = 3
 EPOCHS = 3
 BATCH_SIZE = 64
@@ -26,7 +27,7 @@ class Bag:
 
     def __init__(self, labels: int) -> None:
         self.labels = labels
-        self.buckets = BUCKETS // min(labels, 16) - 1  # odd, so that every bit of a hash counts
+        self.buckets = max(FEWEST_BUCKETS, BUCKETS // labels) - 1
         self.salience = torch.zeros(self.buckets)
         self.weights = torch.zeros(self.buckets, labels)
         self.bias = torch.zeros(labels)

@@ -22,8 +22,11 @@ SETTINGS: dict[str, Any] = dict(  # the flags that are skim's, each with its def
     alpha=0.01,
     seed=0,
 )
+ABOUT_FILES = ("data_dir", "text_column", "label_column", "encoding")  # these are skim's too, and have its defaults
 TABLES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx")
 ENDS = dict(agent="the agent", bag="the bag alone", encoder="the encoder on every chunk", both="both, on every chunk")
+LEGEND = """The first two rules answer from the encoder alone. A cascade reads every chunk where the bag is unsure.
+The last three start from the bag's belief, as the agent does. A dash means that the first step costs more than that."""
 
 
 def parse(argv: list[str] | None) -> dict[str, Any]:
@@ -31,6 +34,8 @@ def parse(argv: list[str] | None) -> dict[str, Any]:
     parser = argparse.ArgumentParser(description="Trains an agent that glances first, or predicts with a saved one.")
     for name, default in SETTINGS.items():
         parser.add_argument("--" + name.replace("_", "-"), help=f"as in skim.py (default: {default})")
+    for name in ABOUT_FILES:
+        parser.add_argument("--" + name.replace("_", "-"), help="as in skim.py")
     parser.add_argument("--frozen", action="store_const", const=True, help="don't fine-tune the encoder")
     parser.add_argument("--split", choices=["validation", "test"], help="the one to report on (default: test)")
     parser.add_argument("--out", metavar="DIR", help="for the run (default: a new folder in runs/)")
@@ -40,7 +45,7 @@ def parse(argv: list[str] | None) -> dict[str, Any]:
 
 
 def config_of(flags: dict[str, Any]) -> skim.Config:
-    settings = SETTINGS | {name: flags[name] for name in (*SETTINGS, "out") if name in flags}
+    settings = SETTINGS | {name: flags[name] for name in (*SETTINGS, *ABOUT_FILES, "out") if name in flags}
     if settings["extractor"] == "cnn":
         raise skim.SkimError("the glance needs a pretrained --extractor: the CNN is no stronger than the bag of words")
     if "frozen" in flags and "finetune_size" in flags:
@@ -74,7 +79,7 @@ def show(result: dict[str, Any], folder: Path) -> None:
     for name, accuracies in result["rules"].items():
         first, *others = ("-" if accuracy is None else f"{accuracy:.1%}" for accuracy in accuracies.values())
         lines.append(f"{name:32}{first:>6}" + "".join(f"{other:>11}" for other in others))
-    print(*lines, f"Saved in {console.printable(str(folder))}", sep="\n")
+    print(*lines, LEGEND, f"Saved in {console.printable(str(folder))}", sep="\n")
 
 
 def obey(flags: dict[str, Any], run: Callable[..., dict[str, Any]], load: Callable[[str], Any]) -> None:

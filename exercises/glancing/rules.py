@@ -9,11 +9,12 @@ from torch import Tensor
 import skim
 
 BUDGETS = (20, 40, 80)  # the rules are also given the FLOPs of so many tokens, in full chunks
+TELLING = -2  # where Glancing.observe puts that among a place's numbers
 Outcomes = list[Any]  # as `skim.evaluate` gives them. The first step of each is the glance.
 
 
 def most_telling(seen: skim.Observation) -> Tensor:
-    return seen.places[:, :, -2]
+    return seen.places[:, :, TELLING]
 
 
 def backwards(seen: skim.Observation) -> Tensor:

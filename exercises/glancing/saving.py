@@ -15,8 +15,13 @@ from glancing.bag import Bag
 ENCODER = "extractor.encoder."
 
 
+def refuse_to_overwrite(folder: Path) -> None:
+    if (folder / "glance.pt").exists():
+        raise skim.SkimError(f"{folder} already holds a run: choose another --out, or delete it")
+
+
 def save(agent: Any, holder: skim.Agent, folder: Path) -> None:
-    """`holder` is a skim agent with the same extractor. skim's format then sees to the encoder and its tokeniser."""
+    """`holder` is an untrained skim agent with the same extractor, so that skim's format sees to the encoder."""
     skim.save(holder, folder / "encoder")
     weights = {name: value.cpu() for name, value in agent.state_dict().items() if not name.startswith(ENCODER)}
     bag = dict(salience=agent.bag.salience, weights=agent.bag.weights, bias=agent.bag.bias)

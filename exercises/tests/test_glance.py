@@ -147,6 +147,15 @@ def test_the_policies_learn_to_read_only_where_the_bag_is_unsure_and_there_the_t
         assert outcome.guesses[-1] == one.label
 
 
+def test_a_text_that_is_cut_is_still_kept_out_of_its_folds_bag(encoders, monkeypatch, tmp_path):  # noqa: F811
+    rows = "".join(f"{n} {text * 20},{label}\n" for n, (text, label) in enumerate(small_rows()))
+    (tmp_path / "a.csv").write_text("Said,Kind\n" + rows)
+    monkeypatch.setattr(glance, "trained_bag", lambda others, own, labels: (others, own))
+    flags = dict(dataset="a.csv", text_column="Said", label_column="Kind", train_size=40, max_tokens=3, frozen=True)
+    _, (others, own) = glance.prepare(command.config_of(flags | dict(extractor=encoders["distilbert"])))
+    assert len(own) == 40 < len(others) and not {one.text for one in own} & {one.text for one in others}
+
+
 def obey(*flags):
     command.main(glance.run, glance.load, list(map(str, flags)))
 
@@ -168,6 +177,7 @@ def test_the_command_saves_a_run_that_loads_and_gives_the_same_answers(encoders,
     (tmp_path / "new.txt").write_text("\ufeff" + "\r\n".join(texts), "utf-8", newline="")
     obey("--load", "run", "--predict", "new.txt")
     assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == trained[0].predict(texts)
+    (tmp_path / "run" / "result.json").unlink()  # as after a kill in the test
     with pytest.raises(SystemExit, match="2"):
         obey(*flags, *how, "--out", "run")
     assert "already holds a run" in capsys.readouterr().err

@@ -10,6 +10,7 @@ Shapes are as in skim.py. A chunk's scores are what its words add to the bag's l
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -151,7 +152,8 @@ class Glancer(skim.Agent):
 # ---- Training ------------------------------------------------------------------------------------
 
 TALLY_RATE = 2e-2
-POLICY_RATE = 2e-3
+POLICY_RATE = 3e-3
+UPDATES = 800  # of the policies, unless the config gives epochs. Their rate and their entropy bonus fade over these.
 
 
 def tally_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done: float) -> skim.Verdict:
@@ -182,7 +184,10 @@ def train_tally(agent: Glancer, data: skim.Data) -> None:
 def train_policies(agent: Glancer, data: skim.Data) -> None:
     """Stage 2. A tally is too small to memorise thousands of texts, so the policies learn from the same ones."""
     rates: dict[nn.Module, float] = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
-    skim.fit(agent, data, reading_objective, rates, agent.config.epochs, "policies", skim.EPISODES)
+    epochs = agent.config.epochs or math.ceil(UPDATES * agent.config.batch_size / len(data["train"]))
+    # A few hundred texts hold too few of the bag's mistakes to choose weights by: reading nothing can look best.
+    judged_on = data["validation"] + data["train"][:1000]
+    skim.fit(agent, data | dict(validation=judged_on), reading_objective, rates, epochs, "policies", skim.EPISODES)
 
 
 # ---- A whole run ---------------------------------------------------------------------------------

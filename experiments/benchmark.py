@@ -3,34 +3,40 @@
     python experiments/benchmark.py runs/full [--only PART ...] [--texts N] [--out FILE]
 
 It needs the saved agents of `./run_all.sh full`. Its parts are:
-- prediction: one agent on IMDB against `transformers.pipeline`, with the memory that each takes;
-- speed: the agents of plan.SPEED on IMDB, the same encoder on each of plan.CUTS, and TF-IDF;
+- speed: the two fine-tuned agents on IMDB and the rivals of rivals.py, with the memory that each takes;
 - each R1 cell of the thesis's table 5.2, such as imdb-cnn-r1: an update and a prediction, against reading every chunk.
 """
 
 import argparse
 import json
+import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 from unittest.mock import patch
 
 import plan
-import tfidf
+import rivals
 import torch
-import transformers
-import truncation
 from growth import peak_megabytes
 from results import this_machine
 
 import skim
 
+sys.path.append(str(Path(__file__).resolve().parent.parent / "exercises"))
+import glance  # noqa: E402
+
 ROUNDS = 5
+SPEED_ROUNDS = 3  # each takes minutes
+MEMORY_TEXTS = 32  # enough to fill the encoder's batches
+Reader = Callable[[list[str]], Any]  # from raw texts to their answers
 
 
 def seconds(work: Callable[[], Any]) -> float:
@@ -39,86 +45,74 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - started
 
 
-def in_turns(rivals: dict[str, Callable[[], Any]], rounds: int) -> list[dict[str, float]]:
-    """Each round's seconds. The rivals take turns, so that a slow moment of the machine doesn't fall on one alone."""
-    return [{name: seconds(work) for name, work in rivals.items()} for _ in range(rounds)]
-
-
-def fastest(rivals: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    times = in_turns(rivals, rounds)
-    return {name: min(one_round[name] for one_round in times) for name in rivals}
+def in_turns(jobs: dict[str, Callable[[], Any]], rounds: int) -> list[dict[str, float]]:
+    """Each round's seconds. The jobs take turns, so that a slow moment of the machine doesn't fall on one alone."""
+    return [{name: seconds(work) for name, work in jobs.items()} for _ in range(rounds)]
 
 
 def test_rows(agent: skim.Agent, count: int) -> skim.Rows:
     return skim.load_data(replace(agent.config, test_size=count))[0]["test"]
 
 
-@torch.no_grad()
-def encode_whole(extractor: Any, texts: list[str]) -> list[int]:
-    """The encoder on whole texts, in batches of 8 sorted by length. Gives each text's number of tokens."""
-    ids = sorted(extractor.tokenizer(texts, truncation=True, max_length=512).input_ids, key=len)
-    for start in range(0, len(ids), 8):
-        batch = extractor.tokenizer.pad({"input_ids": ids[start : start + 8]}, return_tensors="pt")
-        extractor.encoder(**batch.to(extractor.std.device)).last_hidden_state.mean(1).cpu()
-    return [len(row) for row in ids]
+@cache
+def agent_of(runs: Path, name: str) -> Any:
+    return glance.load(runs / name) if name == plan.GLANCE else skim.load(runs / name)
 
 
-def share_outside(agent: skim.Agent, texts: list[str]) -> float:
-    """The share of the agent's prediction time that is spent outside the tokeniser and the encoder."""
-    inside = []
+def reader(runs: Path, name: str) -> Reader:
+    """It loads only the models that it needs. The libraries are the same for all."""
+    if name in (plan.SPEED, plan.GLANCE):
+        return agent_of(runs, name).predict
+    extractor = None if name == "TF-IDF" else agent_of(runs, plan.SPEED).extractor
+    return partial(rivals.kept(runs, name).answers, extractor)
 
-    def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+
+def profile(agent: Any, texts: list[str]) -> dict[str, float]:
+    """The shares of an agent's time to predict that are spent in its three readers, and outside them."""
+    parts = dict(tokeniser=(agent.extractor, "tokenize"), encoder=(agent.extractor.encoder, "forward"))
+    parts |= dict(glance=(agent.bag, "chunk_scores")) if hasattr(agent, "bag") else {}
+    inside = dict.fromkeys(parts, 0.0)
+
+    def timed(part: str, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         started, value = time.perf_counter(), work(*arguments, **options)
-        inside.append(time.perf_counter() - started)
+        inside[part] += time.perf_counter() - started
         return value
 
-    with (
-        patch.object(agent.extractor, "tokenize", partial(timed, agent.extractor.tokenize)),
-        patch.object(agent.extractor.encoder, "forward", partial(timed, agent.extractor.encoder.forward)),
-    ):
+    with ExitStack() as patches:
+        for part, (owner, method) in parts.items():
+            patches.enter_context(patch.object(owner, method, partial(timed, part, getattr(owner, method))))
         total = seconds(lambda: agent.predict(texts))
-    return 1 - sum(inside) / total
+    return {part: taken / total for part, taken in inside.items()} | dict(outside=1 - sum(inside.values()) / total)
 
 
-def prediction(folder: Path, count: int) -> dict[str, Any]:
-    agent = skim.load(folder)
-    texts, extractor = [skim.tidy(text) for text, _ in test_rows(agent, count)], agent.extractor
-    answers, peaks = agent.predict(texts), {"agent": peak_megabytes()}
-    lengths = torch.tensor(encode_whole(extractor, texts))
-    peaks["whole"] = peak_megabytes()
-    # Its classifier is untrained, which costs the same time as a trained one.
-    name, dtype = skim.ENCODERS[agent.config.extractor], agent.config.precision
-    pipeline = transformers.pipeline("text-classification", name, dtype=dtype, device=agent.config.device)
-    rivals: dict[str, Callable[[], Any]] = {
-        "agent": lambda: agent.predict(texts),
-        "whole": lambda: encode_whole(extractor, texts),
-        "pipeline": lambda: pipeline(texts, truncation=True, max_length=512),
-    }
-    times = fastest(rivals, rounds=2)
-    return {
-        "texts": count,
-        "precision": dtype,
-        "chunks": fmean(len(answer["chunks"]) for answer in answers),
-        "texts_a_second": {name: count / taken for name, taken in times.items()},
-        "flops_ratio": extractor.flops(lengths - 2).sum().item() / sum(answer["flops"] for answer in answers),
-        "outside": share_outside(agent, texts),
-        "peak_megabytes": peaks | {"pipeline": peak_megabytes()},  # of the process so far, in this order
-    }
+def print_peak(runs: str, name: str) -> None:
+    reader(Path(runs), name)(json.load(sys.stdin))
+    print(peak_megabytes())
 
 
-def against_truncation(runs: Path, count: int) -> dict[str, list[float]]:
-    """For each reader, the seconds that a text took in each round, from the raw text on."""
-    agents = {name: skim.load(runs / name) for name in plan.TIMED["speed"]}
-    agent = next(iter(agents.values()))
-    splits, _, _ = skim.load_data(agent.config)
-    texts = [text for text, _ in splits["test"][:count]]
-    words = tfidf.train(splits)
-    rivals: dict[str, Callable[[], Any]] = {name: partial(one.predict, texts) for name, one in agents.items()}
-    for name, (head, tail) in plan.CUTS.items():  # without the head's one dot product
-        rivals[name] = partial(truncation.vectors, agent.extractor, texts, head, tail)
-    rivals["TF-IDF"] = lambda: words.predict([skim.tidy(text) for text in texts])
-    times = in_turns(rivals, ROUNDS)
-    return {name: [one_round[name] / len(texts) for one_round in times] for name in rivals}
+def peak_alone(runs: Path, name: str, texts: list[str]) -> float:
+    """In megabytes, of a new process that loads this reader and answers."""
+    program = [sys.executable, "-c", "import sys, benchmark; benchmark.print_peak(*sys.argv[1:])", str(runs), name]
+    paths = dict(PYTHONPATH=os.pathsep.join(sys.path))
+    done = subprocess.run(program, input=json.dumps(texts), stdout=subprocess.PIPE, text=True, env=os.environ | paths)
+    done.check_returncode()
+    return float(done.stdout)
+
+
+def against_rivals(runs: Path, count: int) -> dict[str, Any]:
+    """For each reader, the seconds that a text took in each round, from the raw text on, and its memory."""
+    agents = [plan.GLANCE, plan.SPEED]
+    names = [*agents, *json.loads((runs / "results" / "rivals.json").read_bytes())]
+    texts = [text for text, _ in test_rows(agent_of(runs, plan.SPEED), count)]
+    times = in_turns({name: partial(reader(runs, name), texts) for name in names}, SPEED_ROUNDS)
+    return dict(
+        seconds={name: [one_round[name] / len(texts) for one_round in times] for name in names},
+        profiles={name: profile(agent_of(runs, name), texts) for name in agents},
+        megabytes={name: peak_alone(runs, name, texts[:MEMORY_TEXTS]) for name in names},
+        precision=agent_of(runs, plan.SPEED).config.precision,
+        device=agent_of(runs, plan.SPEED).config.device,
+        memory_texts=len(texts[:MEMORY_TEXTS]),
+    )
 
 
 def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
@@ -146,19 +140,17 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
         tokenised = skim.to_examples(agent, rows)
         skim.evaluate(agent, tokenised, wholes([example.tokens for example in tokenised]))
 
-    rivals: dict[str, Callable[[], Any]] = {"train": train_agent, "train_whole": train_whole}
-    rivals |= {"predict": lambda: agent.predict(text for text, _ in rows), "predict_whole": predict_whole}
-    times = in_turns(rivals, ROUNDS)
+    jobs: dict[str, Callable[[], Any]] = {"train": train_agent, "train_whole": train_whole}
+    jobs |= {"predict": lambda: agent.predict(text for text, _ in rows), "predict_whole": predict_whole}
+    times = in_turns(jobs, ROUNDS)
     ratios = {task: [taken[task] / taken[f"{task}_whole"] for taken in times] for task in ("train", "predict")}
     return {"texts": count, "rounds": ratios} | {task: median(ratios[task]) for task in ratios}
 
 
 def measure(part: str, runs: Path, count: int) -> dict[str, Any]:
     folder = runs / plan.TIMED[part][0]
-    if part == "prediction":
-        return prediction(folder, count)
     if part == "speed":
-        return against_truncation(runs, count)
+        return against_rivals(runs, count)
     dataset, extractor, _ = part.split("-")
     return against_every_chunk(folder, 512 if extractor == "cnn" else 32 if dataset == "imdb" else 64)
 
@@ -167,7 +159,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path, help="the folder that holds the saved runs")
     parser.add_argument("--only", nargs="+", choices=plan.TIMED, default=plan.TIMED, metavar="PART", help="just these")
-    parser.add_argument("--texts", type=int, default=128, help="texts for the first two (default: 128)")
+    parser.add_argument("--texts", type=int, default=200, help="texts for the part speed (default: 200)")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     args = parser.parse_args()
     result: dict[str, Any] = this_machine() | {"texts": args.texts}

@@ -27,7 +27,7 @@ STAGE_2 = ("reward", "alpha", "gamma", "baseline", "entropy", "epochs")  # the s
 
 class Extra(NamedTuple):
     command: list[Any]  # a script and its arguments, less the last: the file to write, or a folder for its result.json
-    agents: Iterable[str] = ()  # the runs whose saved agents it needs
+    agents: Iterable[str] = ()  # the runs, or other measurements, whose saved readers it needs
 
 
 def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
@@ -147,7 +147,8 @@ def extras(work: Path) -> dict[str, Extra]:
         "growth": Extra(["experiments/growth.py"]),
         "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),
         "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),
-        "truncation": Extra(["experiments/truncation.py"]),
+        **{f"glance-s{seed}": Extra(["exercises/glance.py", "--seed", str(seed), "--out"]) for seed in plan.SEEDS},
+        "rivals": Extra(["experiments/rivals.py", work], [plan.SPEED]),
         **timings,
         "coursework": Extra(["exercises/course.py", "curves"]),
         "coursework_hard": Extra(["exercises/course.py", "curves", "--hard"]),
@@ -156,16 +157,26 @@ def extras(work: Path) -> dict[str, Extra]:
 
 
 def make_extra(name: str, extra: Extra, work: Path) -> None:
-    for run in extra.agents:
-        if not (work / run / "model.pt").exists():  # its result came from another machine
-            make_run(run, plan.full()[run], work)
+    others = extras(work)
+    for needed in extra.agents:
+        is_here = (work / needed / "model.pt").exists() or needed in others and (work / needed).exists()
+        if is_here and (work / "results" / f"{needed}.json").exists():
+            continue  # else its result came from another machine
+        if needed in others:
+            make_extra(needed, others[needed], work)
+        else:
+            make_run(needed, plan.full()[needed], work)
     script, *arguments = extra.command
     draft = work / f"{name}.draft"
     shutil.rmtree(draft, ignore_errors=True)  # a folder that a killed attempt left. A file may be carried on.
     work.mkdir(parents=True, exist_ok=True)
     subprocess.run([sys.executable, ROOT / script, *arguments, draft], check=True)
-    written = draft / "result.json" if draft.is_dir() else draft
+    written = draft
+    if draft.is_dir():
+        shutil.rmtree(work / name, ignore_errors=True)
+        written = draft.rename(work / name) / "result.json"
     write_json(work / "results" / f"{name}.json", json.loads(written.read_bytes()))
+    draft.unlink(missing_ok=True)  # or deleting the result wouldn't measure it again
 
 
 def make_extras(work: Path, patterns: Iterable[str] = ("*",), published: Path | None = None) -> list[str]:

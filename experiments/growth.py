@@ -28,9 +28,11 @@ def peak_megabytes() -> float:
     """Of this process so far. Windows doesn't say."""
     if sys.platform == "win32":
         return math.nan
+    if sys.platform == "linux":  # where getrusage would count the peak of the process that started this one
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def tireless_agent(tokens: int) -> tuple[skim.Agent, list[str]]:

@@ -26,20 +26,20 @@ LARGE: Plan = {  # Each takes an hour or more to encode.
     "agnews-roberta": dict(train_size=30_000, alpha=0.05),
 }
 FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 1.5 chunks of a news item
-    "imdb": dict(extractor="roberta", train_size=2500, chunk_size=40, alpha=0.08, **FREE),
-    "agnews": dict(extractor="roberta", train_size=4000, alpha=0.025),
+    "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, alpha=0.03, **FREE),
+    "agnews": dict(extractor="roberta", train_size=4000, finetune_size="all", alpha=0.025),
 }
-# The agents that are timed, at several prices, and their rivals: the same encoder on a part of each text.
-SPEED: dict[str, Any] = dict(dataset="imdb", extractor="distilbert", train_size=3000, test_size=TEST_SIZE, **FREE)
-SPEED_ALPHAS = (0.015, 0.03, 0.06)
-CUTS = {  # tokens from a text's start, and from its end
-    **{f"first {n}": (n, 0) for n in (32, 64, 128)},
-    **{f"head and tail {n}": (n // 4, n - n // 4) for n in (32, 64, 128)},
-    "whole": (510, 0),  # all that the encoder has room for
+# The agents that are timed, and their rivals, which get the first one's encoder.
+SPEED, GLANCE = "finetuned-imdb-s0", "glance-s0"
+CUTS = {  # chunks from a text's start, and from its end
+    **{f"first {n}": (n, 0) for n in (1, 3)},
+    **{f"head and tail {1 + n}": (1, n) for n in (1, 2)},
+    "last 3": (0, 3),
+    "every chunk": (10**6, 0),
 }
-TIMED = {  # the parts of benchmark.py, each with the runs whose saved agents it times
-    "prediction": ["free-distilbert-s0"],  # first, for its peak memory
-    "speed": [f"speed-{alpha}-s0" for alpha in SPEED_ALPHAS],
+CASCADES = (0.1, 0.25)  # the shares of the texts that TF-IDF passes on
+TIMED = {  # the parts of benchmark.py, each with the runs and measurements whose saved readers it times
+    "speed": [SPEED, GLANCE, "rivals"],
     **{name: [f"{name}-s0"] for name in map("-".join, product(DATASETS, EXTRACTORS, ["r1"]))},
 }
 SYSTEMS = {  # assignments 9 to 12, each with its file in exercises/ and its dataset
@@ -86,6 +86,6 @@ def full() -> Plan:
     for (name, own), seed in product(LARGE.items(), SEEDS):
         plan[f"large-{name}-s{seed}"] = cell(*name.split("-"), test_size=TEST_SIZE, seed=seed, **own)
     for (dataset, own), seed in product(FINETUNED.items(), SEEDS):
-        tuning = dict(finetune=True, finetune_size="all", seed=seed)
+        tuning = dict(finetune=True, seed=seed)
         plan[f"finetuned-{dataset}-s{seed}"] = dict(dataset=dataset, test_size=TEST_SIZE) | tuning | own
-    return plan | {f"speed-{alpha}-s0": SPEED | dict(alpha=alpha) for alpha in SPEED_ALPHAS}
+    return plan

@@ -70,18 +70,14 @@ def alphas(results: Results) -> Any:
 def speed(results: Results) -> Any:
     figure, axis = panels(1, 1, 8, 4.2)
     timed = points(results)
-    kinds = {"speed-": "the agent, as α varies", "first": "the first n tokens", "head": "head and tail, n tokens"}
-    for start, label in (kinds | {"whole": "whole", "TF-IDF": "TF-IDF"}).items():
-        names = [name for name in timed if name.startswith(start)]
-        line = [(1000 * timed[name].seconds, 100 * timed[name].accuracy) for name in names]
-        marker, size = ("o-", 6) if start in kinds else ("*", 12)
-        (drawn,) = axis.plot(*zip(*line), marker, markersize=size, label=label)
-        for name, point in zip(names, line):
-            note = name.split("-")[1] if start == "speed-" else name.split()[-1] * (start in kinds)
-            shift = (-28, 2) if start == "speed-" else (6, -3)
-            axis.annotate(note, point, shift, textcoords="offset points", fontsize=8, color=drawn.get_color())
-    axis.set(xscale="log", xlabel="milliseconds a text", ylabel="test accuracy, %")
-    axis.set_title(study(results.seeds("speed", plan.SPEED_ALPHAS[0])))
+    kinds = {plan.GLANCE: "the agent with the glance", plan.SPEED: "the agent", "first": "the first chunks"}
+    kinds |= {"head": "head and tail", "cascade": "a cascade from TF-IDF"}
+    for start, label in (kinds | {name: name for name in ("every chunk", "one pass", "TF-IDF")}).items():
+        line = [(1000 * point.seconds, 100 * point.accuracy) for name, point in timed.items() if name.startswith(start)]
+        marker, size = ("*", 14) if start in (plan.GLANCE, plan.SPEED) else ("o", 6)
+        axis.plot(*zip(*line), marker, markersize=size, label=label)  # no lines: nothing between them was measured
+    axis.set(xscale="log", xlabel="milliseconds a text", ylabel="test accuracy, %", title="IMDB, fine-tuned RoBERTa")
+    axis.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
@@ -156,7 +152,7 @@ def toy_paths(results: Results) -> Any:
 def draw(results: Results, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     figures = {f"curves-{dataset}": curves(results, dataset) for dataset in plan.DATASETS}
-    plots = [alphas, looks, coursework, coursework_hard, toy_paths] + [speed] * bool(points(results))
+    plots = [alphas, looks, coursework, coursework_hard, toy_paths, speed]
     figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in plots}
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=90)

@@ -1,17 +1,20 @@
 """Markdown tables of what benchmark.py timed, beside the accuracy that each reader has."""
 
 from collections.abc import Callable
-from statistics import median
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 import plan
-from results import Results, mean, table, title
+from results import Results, mean, percent, table, title
 from tables import CELLS
+
+AGENTS = {plan.GLANCE: "the agent with the glance", plan.SPEED: "the agent"}
 
 
 class Point(NamedTuple):
     seconds: float  # for a text
     accuracy: float
+    tokens: float  # that the encoder reads
 
 
 def timed_part(results: Results, part: str) -> dict[str, Any]:
@@ -19,30 +22,58 @@ def timed_part(results: Results, part: str) -> dict[str, Any]:
 
 
 def points(results: Results) -> dict[str, Point]:
-    """Each timed reader. There are none until both the times and the accuracies are in."""
-    if not {"benchmark-speed", "truncation"} <= results.files.keys():
-        return {}
-    times = timed_part(results, "speed")
-    accuracies = {name: results.files[name]["agent"]["accuracy"] for name in times if name.startswith("speed-")}
-    accuracies |= results.files["truncation"]
-    accuracies["TF-IDF"] = results.files["tfidf"]["{dataset}-{train_size}".format(**plan.SPEED)]
-    return {name: Point(median(rounds), accuracies[name]) for name, rounds in times.items()}
+    """Each timed reader."""
+    plain = results.files[plan.SPEED]
+    figures = {
+        plan.GLANCE: results.files[plan.GLANCE]["agent"],
+        plan.SPEED: plain["agent"] | {"tokens": plain["tokens"]},
+    }
+    figures |= results.files["rivals"]
+    times = timed_part(results, "speed")["seconds"]
+    return {name: Point(median(times[name]), figures[name]["accuracy"], figures[name]["tokens"]) for name in times}
 
 
 def speed(results: Results) -> str:
-    timed = points(results)
-    if not timed:
-        return "This comparison has not been run yet."
+    timed, measured = points(results), timed_part(results, "speed")
     rows = []
     for name, point in timed.items():
-        rounds = [1000 * seconds for seconds in timed_part(results, "speed")[name]]
-        if run := results.files.get(name):
-            name = f"agent, α {run['config']['alpha']}, {run['agent']['chunks']:.2f} chunks"
+        rounds = [1000 * seconds for seconds in measured["seconds"][name]]
         times = f"{median(rounds):.3g} ({min(rounds):.3g} to {max(rounds):.3g})"
-        rows.append([name, f"{100 * point.accuracy:.1f}", times, f"{timed['whole'].seconds / point.seconds:.2f}"])
+        costs = [times, f"{timed['every chunk'].seconds / point.seconds:.1f}", f"{measured['megabytes'][name]:,.0f}"]
+        rows.append([AGENTS.get(name, name), f"{100 * point.accuracy:.1f}", f"{point.tokens:.0f}", *costs])
+    header = "reader|accuracy|tokens encoded|ms a text (range)|speed-up on every chunk|peak MB"
     timing = "Timed on {texts} reviews and {threads} thread(s) ({processor})".format(**results.files["benchmark-speed"])
-    precision = results.seeds("speed", plan.SPEED_ALPHAS[0])[0]["config"]["precision"]
-    return f"{table('reader|accuracy|ms a text (range)|speed-up on whole', rows)}\n\n{timing}, in {precision}."
+    precision = "{precision} on the {device}".format(**measured)
+    one_pass = results.files["rivals"]["one pass"]
+    outside = " and ".join(f"{measured['profiles'][name]['outside']:.1%}" for name in AGENTS)
+    return (
+        f"{table(header, rows)}\n\n{timing}, in {precision}. The peak is of a process that loads one reader, "
+        f"and answers {measured['memory_texts']} reviews. The two agents spend {outside} of their time outside "
+        "the tokeniser, the glance and the encoder. "
+        f"One pass was tested on only the first {one_pass['texts']:,} reviews, where every chunk gets "
+        f"{100 * one_pass['every chunk']:.1f}."
+    )
+
+
+def glance(results: Results) -> str:
+    runs = results.seeds("glance")
+    names = dict(agent="**the agent**", bag="the bag alone", encoder="the encoder on every chunk")
+    rows = []
+    for name, words in (names | dict(both="the bag, and the encoder on every chunk")).items():
+        seeds = ", ".join(f"{100 * run[name]['accuracy']:.1f} @ {run[name]['tokens']:.0f}" for run in runs)
+        rows.append([words, percent(runs, f"{name}.accuracy"), f"{mean(runs, f'{name}.tokens'):.0f}", seeds])
+    rows.append(["TF-IDF", f"{100 * results.files['tfidf']['imdb-all']:.1f}", "0", ""])
+    return table("reader|accuracy|tokens encoded|each seed", rows)
+
+
+def glance_rules(results: Results) -> str:
+    runs = results.seeds("glance")
+    rows = []
+    for name, budgets in runs[0]["rules"].items():
+        figures = ([run["rules"][name][budget] for run in runs] for budget in budgets)
+        rows.append([name, *("" if None in seeds else f"{100 * fmean(seeds):.1f}" for seeds in figures)])
+    _, *tokens = budgets
+    return table("|".join(["until sure, at the FLOPs of", "the agent", *(f"{n} tokens" for n in tokens)]), rows)
 
 
 def ratio(times: dict[str, Any], task: str) -> str:
@@ -71,4 +102,4 @@ def growth(results: Results) -> str:
     return table("job|sizes|CPU seconds|the process's peak MB", rows)
 
 
-BLOCKS: list[Callable[[Results], str]] = [speed, costs, growth]
+BLOCKS: list[Callable[[Results], str]] = [speed, glance, glance_rules, costs, growth]

@@ -16,6 +16,7 @@ THESIS_MEANS = {  # from its sections 5.2 and 5.3, which don't part the two rewa
     "agnews": {"cnn": "85 ± 1.3", "distilbert": "91 ± 0.7", "roberta": "90 ± 0.4"},
 }
 HEADLINES = [("agnews", "distilbert", "r1"), ("agnews", "cnn", "r1"), ("imdb", "cnn", "r1"), ("free", "cnn")]
+HEADLINES += [("finetuned", "imdb")]
 ABLATIONS = {
     "plain": "plain REINFORCE",
     "cold": "no warm start",
@@ -79,6 +80,7 @@ def baselines(results: Results) -> str:
     settings = [
         *cells(results, "r1").values(),
         *filter(None, (results.seeds("free", name) for name in plan.FREE_ALPHAS)),
+        results.seeds("finetuned", "imdb"),
     ]
     rows = [
         [described(runs), runs[0]["config"]["alpha"], each_seed(runs), accuracy(runs), *rivals(runs, *names)]
@@ -115,7 +117,7 @@ def ablations(results: Results) -> str:
 
 def large(results: Results) -> str:
     names = "whole", "confidence", "shuffled"
-    settings = [("large", name) for name in plan.LARGE] + [("finetuned", dataset) for dataset in plan.DATASETS]
+    settings = [("large", name) for name in plan.LARGE] + [("finetuned", "agnews")]
     rows = [
         [described(runs), training_rows(runs), accuracy(runs), chunks(runs), *rivals(runs, *names), results.tfidf(runs)]
         for runs in (results.seeds(*parts) for parts in settings)
@@ -165,7 +167,7 @@ def commands(results: Results) -> str:
 
 
 def machine(results: Results) -> str:
-    runs = [run for run in results.files.values() if "agent" in run]
+    runs = [run for run in results.files.values() if "config" in run]
     kinds = Counter("{processor}, {threads} thread(s), torch {torch}".format(**run["machine"]) for run in runs)
     precisions = {run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn"}
     counts = "; ".join(f"{n} runs on {kind}" for kind, n in kinds.items())

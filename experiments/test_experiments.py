@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 
 import benchmark
 import grid
@@ -14,9 +15,9 @@ import plan
 import plots
 import publish
 import pytest
+import rivals
 import speed_tables
 import transformers
-import truncation
 from results import Results, command
 
 import skim
@@ -120,7 +121,7 @@ def test_a_cell_is_timed_on_a_machine_that_has_no_other_agent(tmp_path, monkeypa
     assert grid.make_extras(tmp_path, ["benchmark-imdb-cnn-r1"]) == []
     timed = Results(tmp_path / "results").files["benchmark-imdb-cnn-r1"]
     assert set(timed) & set(plan.TIMED) == {"imdb-cnn-r1"} and len(timed["imdb-cnn-r1"]["rounds"]["predict"]) == 5
-    assert len(grid.matching(grid.extras(tmp_path), ["benchmark"])) == 8
+    assert len(grid.matching(grid.extras(tmp_path), ["benchmark"])) == 7
 
 
 def test_an_extra_may_write_a_folder_and_a_killed_attempts_folder_is_no_obstacle(tmp_path):
@@ -128,12 +129,12 @@ def test_an_extra_may_write_a_folder_and_a_killed_attempts_folder_is_no_obstacle
     script.write_text("import os, sys; os.mkdir(sys.argv[1]); open(sys.argv[1] + '/result.json', 'w').write('[7]')")
     for _ in range(2):
         grid.make_extra("system", grid.Extra([script]), tmp_path)
-    assert Results(tmp_path / "results").files == {"system": [7]}
+    assert Results(tmp_path / "results").files == {"system": [7]} and (tmp_path / "system" / "result.json").exists()
 
 
 @pytest.mark.parametrize("head, tail, left", [(2, 0, [0, 1]), (1, 2, [0, 3, 4]), (3, 4, [0, 1, 2, 3, 4])])
 def test_a_cut_keeps_the_head_and_the_tail_and_no_token_twice(head, tail, left):
-    assert truncation.cut([0, 1, 2, 3, 4], head, tail) == left
+    assert rivals.cut([0, 1, 2, 3, 4], head, tail) == left
 
 
 def test_a_file_of_ones_own_is_tested_on_the_other_rows_and_finished_seeds_are_kept(tmp_path, monkeypatch):
@@ -154,29 +155,37 @@ def test_the_growth_jobs_do_all_their_work(tmp_path):
     assert all(growth.measure(job, 70)["seconds"] > 0 for job in growth.JOBS)
 
 
-def test_the_speed_table_joins_each_readers_accuracy_to_its_time(tmp_path, monkeypatch, encoder):
-    cell = SMALL | dict(dataset="toy", extractor=encoder, train_size=200, precision="float32")
-    monkeypatch.setattr(plan, "SPEED", cell)
-    monkeypatch.setattr(plan, "SPEED_ALPHAS", (0.1,))
-    monkeypatch.setitem(plan.TIMED, "speed", ["speed-0.1-s0"])
-    monkeypatch.setattr(plan, "CUTS", {"first 8": (8, 0), "head and tail 8": (2, 6), "whole": (510, 0)})
-    grid.make_runs({"speed-0.1-s0": cell | dict(alpha=0.1)}, tmp_path)
-    truncation.main(tmp_path / "results" / "truncation.json")
+def test_the_rivals_and_both_agents_are_tested_timed_and_put_in_one_table(tmp_path, monkeypatch, encoder):
+    cell = SMALL | dict(extractor=encoder, train_size=200, precision="float32")
+    monkeypatch.setattr(plan, "CUTS", {"first 1": (1, 0), "head and tail 2": (1, 1), "every chunk": (99, 0)})
+    monkeypatch.setattr(plan, "CASCADES", (0.5,))
+    monkeypatch.setattr(skim, "toy", lambda count, seed=0: TOY(min(count, 300), seed=seed))
+    grid.make_runs({plan.SPEED: cell}, tmp_path)
+    glanced = benchmark.glance.run(skim.Config(**cell, out=str(tmp_path / plan.GLANCE)))
+    rivals.main(tmp_path, tmp_path / "results" / "rivals.json")
     results = Results(tmp_path / "results")
-    cuts = results.files["truncation"]
-    assert cuts["whole"] > 0.9 > 0.5 > cuts["first 8"]  # the animal is never in the first 8 tokens
-    times = benchmark.measure("speed", tmp_path, 4)
-    assert {name: len(rounds) for name, rounds in times.items()} == dict.fromkeys(["speed-0.1-s0", *cuts, "TF-IDF"], 5)
+    tested = results.files["rivals"]
+    assert tested["every chunk"]["accuracy"] > 0.9 > 0.5 > tested["first 1"]["accuracy"]  # the animal comes later
+    assert tested["first 1"]["tokens"] == 20 and tested["TF-IDF"] == dict(accuracy=1, tokens=0, texts=30)
+    assert 0.2 < tested["cascade 50%"]["tokens"] / tested["every chunk"]["tokens"] < 0.8
 
-    results.files["speed-0.1-s0"]["agent"] |= dict(accuracy=0.8, chunks=3)
-    results.files["truncation"] = {"first 8": 0.7, "head and tail 8": 0.6, "whole": 0.9}
-    results.files["tfidf"] = {"toy-200": 0.85}
-    rounds = [0.002, 0.002, 0.009], [0.001], [0.001], [0.011], [1e-4]
-    results.files["benchmark-speed"] = dict(speed=dict(zip(times, rounds)), texts=4, threads=2, processor="X1")
-    page = speed_tables.speed(results)
-    assert "| agent, α 0.1, 3.00 chunks | 80.0 | 2 (2 to 9) | 5.50 |" in page
-    assert "Timed on 4 reviews and 2 thread(s) (X1), in float32." in page
-    assert len(plots.speed(results).axes[0].lines) == 5
+    assert benchmark.peak_alone(tmp_path, "TF-IDF", ["A text"]) > 50
+    monkeypatch.setattr(benchmark, "peak_alone", lambda *_: 1234.0)
+    measured = benchmark.measure("speed", tmp_path, 4)
+    assert list(measured["seconds"]) == [plan.GLANCE, plan.SPEED, *tested]
+    assert all(0 < share < 1 for share in measured["profiles"][plan.GLANCE].values())
+    measured["seconds"] |= {plan.GLANCE: [0.002, 0.002, 0.009], "every chunk": [0.011]}
+    results.files[plan.GLANCE] = glanced | dict(agent=dict(accuracy=0.8, tokens=30))
+    results.files["benchmark-speed"] = dict(speed=measured, texts=4, threads=2, processor="X1")
+    assert "| the agent with the glance | 80.0 | 30 | 2 (2 to 9) | 5.5 | 1,234 |" in speed_tables.speed(results)
+    assert sum(len(line.get_xdata()) for line in plots.speed(results).axes[0].lines) == 8
+
+
+def test_a_process_is_not_charged_with_the_memory_of_the_one_that_started_it():
+    ballast = b"x" * 2**29
+    program = [sys.executable, "-c", "import growth; print(growth.peak_megabytes())"]
+    child = subprocess.check_output(program, env=os.environ | dict(PYTHONPATH=os.pathsep.join(sys.path)))
+    assert float(child) < growth.peak_megabytes() - len(ballast) / 2**21
 
 
 def test_a_run_with_free_moves_gets_the_backwards_rule_and_the_places_looked_at(tmp_path):

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ SETTINGS: dict[str, Any] = dict(  # the flags that are skim's, each with its def
     test_size="4000",
     chunk_size=40,
     max_tokens=4000,
-    alpha=0.01,
+    alpha=0.03,
     seed=0,
 )
 ABOUT_FILES = ("data_dir", "text_column", "label_column", "encoding")  # these are skim's too, and have its defaults
@@ -52,7 +53,8 @@ def config_of(flags: dict[str, Any]) -> skim.Config:
         raise skim.SkimError("--finetune-size doesn't apply to --frozen")
     settings |= dict(finetune_size=None) if "frozen" in flags else dict(finetune=True)
     settings |= dict(test_size=1) if flags.get("split") == "validation" else {}  # which saves encoding them
-    return skim.Config(**settings, moves="any")
+    config = skim.Config(**settings, moves="any", batch_size=64)
+    return replace(config, entropy=config.alpha)
 
 
 def lines_of(name: str) -> list[str]:

@@ -26,7 +26,8 @@ LARGE: Plan = {  # Each takes an hour or more to encode.
     "agnews-roberta": dict(train_size=30_000, alpha=0.05),
 }
 FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 1.5 chunks of a news item
-    "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, alpha=0.03, **FREE),
+    "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, **FREE)
+    | dict(alpha=0.06, entropy=0.03, epochs=15),
     "agnews": dict(extractor="roberta", train_size=4000, finetune_size="all", alpha=0.025),
 }
 # The agents that are timed, and their rivals, which get the first one's encoder.

@@ -188,7 +188,7 @@ def test_the_best_of_8_is_picked_for_each_dialogue_apart():
 def test_a_state_is_the_two_turns_before_a_reply_that_an_agent_could_write():
     talk = ["a".split(), "b b b b b . c c".split(), "d".split(), "e".split()]
     vocabulary = seq2seq.Vocabulary(talk)
-    (own, other, _), replies, _ = next(a11.batches([talk], vocabulary, a11.PLANS["toy"], 0))
+    (own, other), replies, _ = next(a11.batches([talk], vocabulary, a11.PLANS["toy"], 0))
     rows = sorted(["".join(vocabulary.decode(turn)) for turn in row] for row in zip(own, other, replies))
     assert rows == [["a", "cc", "d"], ["cc", "d", "e"]]
 

@@ -38,7 +38,7 @@ Questions
    columns tell them apart, and what does each cost? Why would r3 itself be the wrong judge of coherence?
 4. After "Bye.", the forward model is nearly sure of another "Bye.". What does that do to r1? Propose a better r1.
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
-6. On DailyDialog, double the later rate and cut `anchor` to 0.2. Read the samples. Why do the rewards allow that?
+6. On DailyDialog, treble the later rate and cut `anchor` to 0.1. Read the samples. Why do the rewards allow that?
 """
 
 import copy

@@ -3,7 +3,7 @@
 Goal     Train a policy whose actions are words: to copy an editor, then to score well on ROUGE-L, then to do both.
 Reading  The lecture's slides on Paulus et al. (2017), "A Deep Reinforced Model for Abstractive Summarization". Then
          seq2seq.py, and the toy in corpora/headlines.py.
-Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 12 minutes.
+Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 7 minutes.
 Mark     Every check passes. On the toy `ml` writes as an editor would, and `rl` and `mixed` reach a ROUGE-L of 45%.
 
 An episode writes a headline y for a text x, a word at a time. Teacher forcing makes the editor's headline y* likelier.

@@ -100,10 +100,10 @@ def converse(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "converse").items():
         distinct = [percent(runs, "distinct1"), percent(runs, "distinct2")]
-        judged = [f"{mean(runs, 'coherence'):.2f}", f"{mean(runs, 'perplexity'):,.0f}"]
+        judged = [seeds_of(runs, "coherence", 1, 2), f"{mean(runs, 'perplexity'):,.0f}"]
         slides = f"{SLIDES_TURNS[name.strip('`')]:.2f}" if name.strip("`") in SLIDES_TURNS else ""
         rows.append([name, seeds_of(runs, "turns", 1, 2), *distinct, *judged, slides])
-    header = "system|turns, each seed|% distinct words|% distinct pairs|coherence|perplexity|slides: turns"
+    header = "system|turns, each seed|% distinct words|% distinct pairs|coherence, each seed|perplexity|slides: turns"
     return f"{method(results, 'converse')}\n\n{table(header, rows)}"
 
 

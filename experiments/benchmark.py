@@ -159,7 +159,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path, help="the folder that holds the saved runs")
     parser.add_argument("--only", nargs="+", choices=plan.TIMED, default=plan.TIMED, metavar="PART", help="just these")
-    parser.add_argument("--texts", type=int, default=200, help="texts for the part speed (default: 200)")
+    parser.add_argument("--texts", type=int, default=160, help="texts for the part speed (default: 160)")
     parser.add_argument("--out", type=Path, help="also write the figures to this JSON file")
     args = parser.parse_args()
     result: dict[str, Any] = this_machine() | {"texts": args.texts}

@@ -71,11 +71,11 @@ def speed(results: Results) -> Any:
     figure, axis = panels(1, 1, 8, 4.2)
     timed = points(results)
     kinds = {plan.GLANCE: "the agent with the glance", plan.SPEED: "the agent", "first": "the first chunks"}
-    kinds |= {"head": "head and tail", "cascade": "a cascade from TF-IDF"}
+    kinds |= {"last": "the last chunks", "head": "head and tail", "cascade": "a cascade from TF-IDF"}
     for start, label in (kinds | {name: name for name in ("every chunk", "one pass", "TF-IDF")}).items():
         line = [(1000 * point.seconds, 100 * point.accuracy) for name, point in timed.items() if name.startswith(start)]
         marker, size = ("*", 14) if start in (plan.GLANCE, plan.SPEED) else ("o", 6)
-        axis.plot(*zip(*line), marker, markersize=size, label=label)  # no lines: nothing between them was measured
+        axis.plot(*np.reshape(line, (-1, 2)).T, marker, markersize=size, label=label)
     axis.set(xscale="log", xlabel="milliseconds a text", ylabel="test accuracy, %", title="IMDB, fine-tuned RoBERTa")
     axis.grid(alpha=0.3)
     figure.legend(loc="outside right center", frameon=False)

@@ -1172,7 +1172,8 @@ def load_benchmark(name: str, folder: str) -> dict[str, Rows]:
 
 def tidy(text: str) -> str:
     """With single spaces, one form for each accent, and no lone surrogate, which would crash a tokenizer."""
-    return " ".join(unicodedata.normalize("NFC", text.encode(errors="replace").decode()).replace("<br />", " ").split())
+    encodable = text.encode(errors="replace").decode()
+    return " ".join(unicodedata.normalize("NFC", encodable).replace("<br />", " ").split())
 
 
 def digest(text: str) -> int:

@@ -28,6 +28,7 @@ from torch.nn.utils.rnn import pad_sequence
 import skim
 
 GLANCE = 1  # the first step reads no chunk, so a path's real chunks are path[GLANCE:]
+LEAST_DOUBT = 0.001  # which keeps its log finite
 Order = Callable[[skim.Observation], Tensor]  # (b, C) of the unread chunks, the highest is read next
 
 # ---- The environment -----------------------------------------------------------------------------
@@ -119,7 +120,8 @@ class Glancer(skim.Agent):
             evidence = past + self.memory.head(self.extract(seen)) / self.extractor.width**0.5
         logits = self.memory(evidence, seen.hints, seen.step - GLANCE, seen.legal[:, :-1].sum(1))
         beliefs = logits.detach().softmax(1)
-        doubt = (1.001 - beliefs.amax(1, keepdim=True)).log()
+        confidence = beliefs.amax(1, keepdim=True)
+        doubt = (LEAST_DOUBT + 1 - confidence).log()
         state = torch.cat([beliefs, seen.progress, doubt, seen.hints.tanh()], 1)
         return state, logits, evidence
 
@@ -153,6 +155,7 @@ class Glancer(skim.Agent):
 
 TALLY_RATE = 2e-2
 POLICY_RATE = 3e-3
+MORE_TO_JUDGE_BY = 1000  # training texts that join the policies' validation
 UPDATES = 800  # of the policies, unless the config gives epochs. Their rate and their entropy bonus fade over these.
 
 
@@ -186,7 +189,7 @@ def train_policies(agent: Glancer, data: skim.Data) -> None:
     rates: dict[nn.Module, float] = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
     epochs = agent.config.epochs or math.ceil(UPDATES * agent.config.batch_size / len(data["train"]))
     # A few hundred texts hold too few of the bag's mistakes to choose weights by: reading nothing can look best.
-    judged_on = data["validation"] + data["train"][:1000]
+    judged_on = data["validation"] + data["train"][:MORE_TO_JUDGE_BY]
     skim.fit(agent, data | dict(validation=judged_on), reading_objective, rates, epochs, "policies", skim.EPISODES)
 
 

@@ -281,10 +281,15 @@ def run(experiment: Callable[[Options], Report], options: Options) -> None:
 
 
 def main(experiment: Callable[[Options], Report], dataset: str, argv: list[str] | None = None) -> None:
-    """Runs `experiment` on the toy or on `dataset`. A mistake exits with 2 and a line that says why."""
+    """Runs `experiment` on the toy or on `dataset`."""
+    as_a_command(lambda: run(experiment, parse(dataset, argv)))
+
+
+def as_a_command(work: Callable[[], None]) -> None:
+    """A mistake exits with 2 and a line that says why."""
     console.escape_what_cannot_be_shown()
     try:
-        run(experiment, parse(dataset, argv))
+        work()
     except (skim.SkimError, OSError) as error:
         print(f"skim: {console.printable(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -148,9 +148,9 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
 
 
 def measure(part: str, runs: Path, count: int) -> dict[str, Any]:
-    folder = runs / plan.TIMED[part][0]
     if part == "speed":
         return against_rivals(runs, count)
+    folder = runs / plan.TIMED[part][0]
     dataset, extractor, _ = part.split("-")
     return against_every_chunk(folder, 512 if extractor == "cnn" else 32 if dataset == "imdb" else 64)
 

@@ -26,6 +26,7 @@ from sklearn.preprocessing import StandardScaler
 import skim
 
 KEPT = "rivals"  # a folder among the runs
+BATCH_TOKENS = 64 * 40  # as many at a time as the agent encodes
 ONE_PASS = 510  # tokens: all that the encoder has room for
 ONE_PASS_ROWS = dict(train=200, validation=100, test=1000)  # few, since no cache has its vectors
 
@@ -40,7 +41,7 @@ def mean_vectors(extractor: Any, texts: list[list[tuple[int, ...]]]) -> Any:
     pieces = [piece for text in texts for piece in text]
     order = sorted(range(len(pieces)), key=lambda i: len(pieces[i]))
     encode = extractor.encode if extractor.cache is None else extractor.look_up
-    size = max(1, 2560 // max(1, *map(len, pieces)))  # as many tokens at a time as the agent's 64 chunks of 40
+    size = max(1, BATCH_TOKENS // max(1, *map(len, pieces)))
     vectors = torch.empty(len(pieces), extractor.width)
     for start in range(0, len(order), size):
         vectors[order[start : start + size]] = encode([pieces[i] for i in order[start : start + size]]).cpu()

@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import console
+import systems
 
 import skim
 
@@ -96,12 +96,4 @@ def obey(flags: dict[str, Any], run: Callable[..., dict[str, Any]], load: Callab
 
 
 def main(run: Callable[..., dict[str, Any]], load: Callable[[str], Any], argv: list[str] | None = None) -> None:
-    """A mistake exits with 2 and a line that says why."""
-    console.escape_what_cannot_be_shown()
-    try:
-        obey(parse(argv), run, load)
-    except (skim.SkimError, OSError) as error:
-        print(f"skim: {console.printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    systems.as_a_command(lambda: obey(parse(argv), run, load))

@@ -44,9 +44,10 @@ def cascade(glances: Outcomes, wholes: Outcomes) -> Outcomes:
     """Two steps: the bag's answer, and the answer after every chunk."""
     both = []
     for glance, whole in zip(glances, wholes):
-        last = only(whole, slice(-1, None), [glance.step_flops[0], sum(whole.step_flops[1:])])
-        guesses, confidences = glance.guesses[:1] + last.guesses, glance.confidences[:1] + last.confidences
-        both.append(last._replace(guesses=guesses, confidences=confidences))
+        guesses = [glance.guesses[0], whole.guesses[-1]]
+        confidences = [glance.confidences[0], whole.confidences[-1]]
+        costs = [glance.step_flops[0], sum(whole.step_flops[1:])]
+        both.append(whole._replace(guesses=guesses, confidences=confidences, step_flops=costs, flops=sum(costs)))
     return both
 
 

@@ -24,7 +24,7 @@ turns at first and 5 at the end, and a reply gets the credit for all the r from 
 Departures from the slides
 - Small GRUs, trained for minutes on DailyDialog's short turns. Tests take the likeliest word at each step.
 - The slides' r3 has no cap and κ = 0, which do for the toy. On real text that pays more for a stock phrase, which is
-  likely after any turn, than for a reply that fits this one. The cap ends the pay for echoing a word over and over.
+  likely after any turn, than for a reply that fits this one. The cap limits the pay for echoing a word over and over.
 - All turns' vectors share a large part, which would put every cosine near 1. So r2 takes off their average, h̄. A cosine
   can then be negative, so it has a floor.
 - Stages 2 and 3 keep some of the supervised loss, and have a baseline. On DailyDialog they sample at a low temperature,

@@ -771,7 +771,9 @@ def has_stalled(curve: list[dict[str, Any]], patience: int) -> bool:
     earlier = [point["return"] for point in curve[1:] if point["update"] <= now - patience]
     best = max(point["return"] for point in curve[1:])
     exploring = curve[0]["entropy"] > 0 and now < EXPLORING
-    return now >= MOST_UPDATES or (not exploring and best < max(earlier, default=-math.inf) + GAIN)
+    # A reader that makes no mistake would go on only to forget what it has no use for, such as a clue to a jump.
+    flawless = curve[0]["stage"] == "reader" and curve[-1]["accuracy"] == 1 and now >= patience / 3
+    return flawless or now >= MOST_UPDATES or (not exploring and best < max(earlier, default=-math.inf) + GAIN)
 
 
 def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
@@ -1346,8 +1348,7 @@ def build_agent(
             extractor = CNN([word for word, _ in words.most_common(20_000)])
         elif extractor is None:
             extractor = Pretrained(config)
-        if memory is None:
-            memory = Memory(extractor.width, config.memory)
+        memory = Memory(extractor.width, config.memory) if memory is None else memory
         return Agent(extractor, memory, labels, config, environment).to(config.resolved().device)
 
 
@@ -1472,7 +1473,6 @@ def report(result: dict[str, Any], agent: Agent, examples: list[Example]) -> Non
     changed = [i for i in order if outcomes[i].guesses[0] != outcomes[i].guesses[-1]]
     for i in list(dict.fromkeys(at_once[:1] + changed[:1] + order))[:2]:
         trace(agent, short[i], outcomes[i])
-    sys.stdout.flush()
 
 
 def show_figures(figures: dict[str, Any], examples: list[Example], left_out: int) -> None:
@@ -1499,7 +1499,7 @@ def trace(agent: Agent, example: Example, outcome: Outcome) -> None:
     on, off = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("[[", "]]")
     pieces = map(printable, words_by_chunk(agent, example.text))
     marked = " ".join(on + piece + off if i in outcome.path else piece for i, piece in enumerate(pieces))
-    print(textwrap.fill(marked, 100, max_lines=8) + off * sys.stdout.isatty(), end="\n\n")
+    print(textwrap.fill(marked, 100, max_lines=8) + off * sys.stdout.isatty(), end="\n\n", flush=True)
 
 
 def words_by_chunk(agent: Agent, text: str) -> list[str]:

@@ -660,6 +660,25 @@ def test_with_no_epochs_given_training_ends_when_validation_stalls_or_at_the_cap
     assert len(history) == updates
 
 
+@pytest.mark.parametrize("stage, accuracy, update, ends", [
+    ("reader", 1.0, 100, True), ("reader", 0.999, 100, False), ("reader", 1.0, 99, False), ("agent", 1.0, 100, False),
+])  # fmt: skip
+def test_only_a_reader_that_makes_no_mistake_ends_after_100_updates(stage, accuracy, update, ends):
+    curve = [{"stage": stage, "update": n, "return": n, "accuracy": accuracy, "entropy": 0} for n in (0, update)]
+    assert skim.has_stalled(curve, skim.PATIENCE) == ends
+
+
+@pytest.mark.slow
+def test_the_toys_reader_keeps_the_clue_that_it_has_no_use_for():
+    experiment = skim.Experiment(Config(seed=8))  # trained on, this one's filters die until two rooms look alike
+    experiment.train_reader()
+    texts = [example.tokens[:20] for example in experiment.data["validation"]]
+    vectors = experiment.reader.extractor(torch.stack(texts), torch.full([len(texts)], 20))
+    rooms = [example.text.partition("!")[0] for example in experiment.data["validation"]]
+    looks = [tuple(vector) for vector in vectors.round(decimals=4).tolist()]
+    assert len(set(zip(looks, rooms))) == len(set(looks))
+
+
 def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two(monkeypatch):
     agent, baselines, rollouts = make_agent(), spy(monkeypatch, "leave_one_out"), spy(monkeypatch, "rollout")
     examples = skim.to_examples(agent, small_rows(7))

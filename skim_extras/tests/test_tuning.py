@@ -160,6 +160,15 @@ def test_after_a_kill_the_same_command_carries_on_from_the_fine_tuned_encoder(en
     assert refusal(capsys, *flags).endswith("delete it")
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_loaded_fine_tuned_encoder_finds_the_cache_of_its_run(encoders, precision, monkeypatch):
+    monkeypatch.setattr(skim, "choose_precision", lambda *_: precision)
+    skim.run(Config(**SMALL, extractor=encoders["distilbert"], finetune=True, out="run"), small_rows())
+    agent = skim.load("run")
+    skim.prepare_encoder(agent.extractor, dict(train=skim.to_examples(agent, small_rows())), agent.config)
+    assert len(list(Path("cache").glob("*.sqlite"))) == 1
+
+
 def test_a_fine_tuned_encoder_is_used_again_only_for_the_same_work(encoders, monkeypatch):
     def is_tuned_anew(rows=None, **settings):
         before, config = len(tunings), Config(**SMALL | settings, extractor="model", finetune=True)

@@ -75,6 +75,8 @@ def profile(agent: Any, texts: list[str]) -> dict[str, float]:
 
     def timed(part: str, work: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         started, value = time.perf_counter(), work(*arguments, **options)
+        if agent.config.device != "cpu":
+            torch.accelerator.synchronize()  # a GPU works on after the call has returned
         inside[part] += time.perf_counter() - started
         return value
 
@@ -128,8 +130,9 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
         return [skim.whole_path(text, agent.config) for text in texts]
 
     def train_agent() -> None:
+        learner.train().extractor.eval()  # as in stage 2, where it has no dropout
         for texts, labels in skim.batches(examples, agent.config, skim.EPISODES):
-            skim.update(policies_optimizer, skim.agent_objective(learner.train(), texts, labels, 1.0)[0])
+            skim.update(policies_optimizer, skim.agent_objective(learner, texts, labels, 1.0)[0])
 
     def train_whole() -> None:
         for texts, labels in skim.batches(examples, agent.config):

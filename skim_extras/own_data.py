@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .labels import Rows, labelled, merge_spellings, warn_of_labels, with_known_labels
-from .splits import fair_order, split_rows, unseen
+from .splits import fair_order, split_rows, unseen, without_later_repeats
 from .tables import read_table
 from .values import cells_of
 
@@ -32,7 +32,10 @@ def training_splits(
         splits["test"] = []
     else:
         warn_of_labels(sorted({label for _, label in every}), splits["test"])
-    return {name: fair_order(split, [digests[text] for text, _ in split]) for name, split in splits.items()}, columns
+    splits = {name: fair_order(split, [digests[text] for text, _ in split]) for name, split in splits.items()}
+    if settings["finetune_size"] and settings["train_size"] != "all":
+        splits["train"] = without_later_repeats(splits["train"], settings["train_size"], digests)
+    return splits, columns
 
 
 def rows_to_test(

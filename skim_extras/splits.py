@@ -65,6 +65,12 @@ def shuffled(rows: Rows, digests: list[int]) -> Rows:
     return [row for _, row in sorted(hashed)]
 
 
+def without_later_repeats(rows: Rows, count: int, digests: dict[str, int]) -> Rows:
+    """The first `count` rows, which are the agent's, and those of the rest that the encoder may be fine-tuned on."""
+    agents_own = {digests[text] for text, _ in rows[:count]}
+    return rows[:count] + [(text, label) for text, label in rows[count:] if digests[text] not in agents_own]
+
+
 def unseen(rows: Rows, digests: list[int], trained_on: set[int], name: str) -> Rows:
     """The rows of the test file `name`, less those whose texts were used in training."""
     if not trained_on:

@@ -53,6 +53,13 @@ def test_with_a_finetune_size_the_encoder_and_the_agent_learn_from_different_tex
         assert db.execute("SELECT count(*) FROM chunks").fetchone() == (40 + 20 + 20,)
 
 
+def test_no_repeat_of_the_agents_texts_is_among_the_encoders():
+    rows = [(f"w{i}{end}", "ab"[i % 2]) for i in range(70) for end in ("", "!")]
+    splits, _, _ = skim.load_data(Config(extractor="roberta", finetune=True, finetune_size="all", train_size=30), rows)
+    agents, encoders = ({text.rstrip("!") for text, _ in splits[split]} for split in ("train", "finetune"))
+    assert len(splits["train"]) == 30 and not agents & encoders and len(agents | encoders) == 50
+
+
 def test_without_a_finetune_size_the_encoder_never_sees_the_policies_texts(encoders, monkeypatch):
     texts_learned_from = watch_training(monkeypatch)
     skim.run(Config(**SMALL, extractor=encoders["distilbert"], finetune=True), small_rows())

@@ -177,6 +177,8 @@ def test_the_command_saves_a_run_that_loads_and_gives_the_same_answers(encoders,
     (tmp_path / "new.txt").write_text("\ufeff" + "\r\n".join(texts), "utf-8", newline="")
     obey("--load", "run", "--predict", "new.txt")
     assert [json.loads(line) for line in capsys.readouterr().out.splitlines()] == trained[0].predict(texts)
+    with pytest.raises(skim.SkimError, match="OnlyAGlancesEncoder"):
+        skim.load("run/encoder")
     (tmp_path / "run" / "result.json").unlink()  # as after a kill in the test
     with pytest.raises(SystemExit, match="2"):
         obey(*flags, *how, "--out", "run")

@@ -70,6 +70,9 @@ def with_reader(work: Path, settings: tuple[tuple[str, Any], ...]) -> skim.Exper
 
 def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     shutil.rmtree(work / name, ignore_errors=True)  # whatever a killed attempt left
+    for measurement, extra in extras(work).items():
+        if name in extra.agents:  # what was measured on the earlier agent says nothing of this one
+            (work / "results" / f"{measurement}.json").unlink(missing_ok=True)
     later = {"seed": 0} | {key: value for key, value in settings.items() if key in (*STAGE_2, "seed")}
     shared = {key: value for key, value in settings.items() if key not in later}
     shared["seed"] = 0 if settings.get("finetune") else later["seed"]  # fine-tuning takes hours, so its seeds share one

@@ -115,6 +115,13 @@ def test_a_measurement_is_published_beside_the_result_of_the_very_agent_that_it_
     assert Results(published).files["toy-s0"]["config"]["epochs"] == SMALL["epochs"]
 
 
+def test_training_an_agent_again_drops_what_was_measured_on_it(tmp_path):
+    for name in "toy_paths", "traces":
+        grid.write_json(tmp_path / "results" / f"{name}.json", "measured")
+    grid.make_runs({"toy-s0": SMALL}, tmp_path)
+    assert set(Results(tmp_path / "results").files) == {"toy-s0", "traces"}
+
+
 def test_a_cell_is_timed_on_a_machine_that_has_no_other_agent(tmp_path, monkeypatch):
     monkeypatch.setattr(plan, "full", lambda: {"imdb-cnn-r1-s0": SMALL})
     monkeypatch.setenv("PYTHONPATH", str(grid.ROOT))

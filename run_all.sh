@@ -7,7 +7,7 @@
 #   ./run_all.sh quick     the twelve cells of the thesis's table, small        1 hour (an estimate)
 #   ./run_all.sh full      everything in docs/. It resumes after a kill.
 #                            a run with the CNN on a whole dataset              10 minutes
-#                            each fine-tuned RoBERTa                            2 hours with bfloat16
+#                            each fine-tuned encoder, with its vectors          2 hours
 #                            all of it                                          a day (an estimate)
 #
 # quick and full write to runs/. With --publish, full carries on from experiments/results/, and rewrites the docs.

@@ -25,10 +25,11 @@ LARGE: Plan = {  # Each takes an hour or more to encode.
     "agnews-distilbert": dict(train_size="all", alpha=0.05),
     "agnews-roberta": dict(train_size=30_000, alpha=0.05),
 }
-FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 1.5 chunks of a news item
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # small enough to learn from all of AG News on one core
+FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 45 of a news item
     "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, **FREE)
     | dict(alpha=0.06, entropy=0.03, epochs=15),
-    "agnews": dict(extractor="roberta", train_size=4000, finetune_size="all", alpha=0.025),
+    "agnews": dict(extractor=MINILM, train_size=6000, finetune_size="all", chunk_size=40, alpha=0.005),
 }
 # The agents that are timed, and their rivals, which get the first one's encoder.
 SPEED, GLANCE = "finetuned-imdb-s0", "glance-s0"

@@ -1,6 +1,6 @@
 """The pictures of docs/, from the result files."""
 
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -58,9 +58,9 @@ def alphas(results: Results) -> Any:
             axis.plot(chunks, 100 * np.array(values(runs, f"baselines.{name}")), ".--", label=name)
         whole = runs[0]["whole"]
         axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
-        for run, point, lift in zip(runs, zip(chunks, accuracy), cycle([13, 4])):  # so that neighbours don't touch
-            price = str(run["config"]["alpha"])
-            axis.annotate(price, point, (-3, lift), textcoords="offset points", ha="right", fontsize=8)
+        offsets = [(7, -3, "left"), *[(-3, 7, "right")] * len(runs)]  # the lowest price ends the line, on the right
+        for run, point, (x, y, side) in zip(runs, zip(chunks, accuracy), offsets):
+            axis.annotate(str(run["config"]["alpha"]), point, (x, y), textcoords="offset points", ha=side, fontsize=8)
         axis.margins(0.1)
         axis.set(title=study(runs), xlabel="chunks read", ylabel="test accuracy, %")
         axis.legend(frameon=False, loc="lower right")

@@ -17,6 +17,7 @@ import skim
 
 Runs = list[dict[str, Any]]
 NAMES = {"imdb": "IMDB", "agnews": "AG News", "cnn": "CNN", "distilbert": "DistilBERT", "roberta": "RoBERTa"}
+NAMES[plan.MINILM] = "MiniLM"
 
 
 class Results:

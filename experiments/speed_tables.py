@@ -83,7 +83,7 @@ def ratio(times: dict[str, Any], task: str) -> str:
 def costs(results: Results) -> str:
     rows = []
     for cell in [cell for cell in CELLS if f"benchmark-{'-'.join(cell)}" in results.files]:
-        runs, times = results.seeds(*cell), timed_part(results, "-".join(cell))
+        runs, times = results.seeds(*cell)[:1], timed_part(results, "-".join(cell))
         mine, whole = mean(runs, "agent.flops"), mean(runs, "whole.flops")
         ratios = [f"{mine / whole:.2f}", ratio(times, "train"), ratio(times, "predict")]
         rows.append([title(*cell), f"{mine / 1e6:,.1f}", *ratios, times["texts"]])

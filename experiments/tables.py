@@ -80,7 +80,7 @@ def baselines(results: Results) -> str:
     settings = [
         *cells(results, "r1").values(),
         *filter(None, (results.seeds("free", name) for name in plan.FREE_ALPHAS)),
-        results.seeds("finetuned", "imdb"),
+        *(results.seeds("finetuned", dataset) for dataset in plan.FINETUNED),
     ]
     rows = [
         [described(runs), runs[0]["config"]["alpha"], each_seed(runs), accuracy(runs), *rivals(runs, *names)]
@@ -116,11 +116,10 @@ def ablations(results: Results) -> str:
 
 
 def large(results: Results) -> str:
-    names = "whole", "confidence", "shuffled"
-    settings = [("large", name) for name in plan.LARGE] + [("finetuned", "agnews")]
+    names = "whole", "confidence"
     rows = [
         [described(runs), training_rows(runs), accuracy(runs), chunks(runs), *rivals(runs, *names), results.tfidf(runs)]
-        for runs in (results.seeds(*parts) for parts in settings)
+        for runs in (results.seeds("large", name) for name in plan.LARGE)
     ]
     return table("|".join(["under R1|training rows|agent|chunks", *names, "TF-IDF"]), rows)
 

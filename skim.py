@@ -632,6 +632,7 @@ EXPLORING = 600  # updates over which the entropy bonus fades
 SLOWING = 3000  # updates over which the rates fall to a tenth
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
 GAIN = 0.002  # the least rise in the return that counts as one
+FEWEST_UPDATES = 100  # of a flawless reader. Trained on, it forgets what it has no use for, such as a clue to a jump.
 MOST_UPDATES = 20_000
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
 
@@ -771,8 +772,7 @@ def has_stalled(curve: list[dict[str, Any]], patience: int) -> bool:
     earlier = [point["return"] for point in curve[1:] if point["update"] <= now - patience]
     best = max(point["return"] for point in curve[1:])
     exploring = curve[0]["entropy"] > 0 and now < EXPLORING
-    # A reader that makes no mistake would go on only to forget what it has no use for, such as a clue to a jump.
-    flawless = curve[0]["stage"] == "reader" and curve[-1]["accuracy"] == 1 and now >= patience / 3
+    flawless = curve[0]["stage"] == "reader" and curve[-1]["accuracy"] == 1 and now >= FEWEST_UPDATES
     return flawless or now >= MOST_UPDATES or (not exploring and best < max(earlier, default=-math.inf) + GAIN)
 
 

@@ -108,7 +108,8 @@ class SavedRun:
             raise refusal(f"can't load {self.path}", error, remedy) from error
         if getattr(extractor, "fingerprint", None) == "":
             extractor.freeze()
-            extractor.fingerprint = self.saved["encoder"]  # of the weights before they were rounded to bfloat16
+            # The run's is of the weights before they were rounded. It has none if it was saved before fine-tuning.
+            extractor.fingerprint = self.saved["encoder"] or extractor.fingerprint
         agent.trained_on = set(self.saved["trained_on"].tolist())
         agent.columns = self.saved["columns"]
         return agent.eval()

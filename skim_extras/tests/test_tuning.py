@@ -176,6 +176,11 @@ def test_a_loaded_fine_tuned_encoder_finds_the_cache_of_its_run(encoders, precis
     assert len(list(Path("cache").glob("*.sqlite"))) == 1
 
 
+def test_an_encoder_that_was_saved_before_its_fine_tuning_loads_frozen(encoders):
+    skim.save(make_agent(extractor=encoders["distilbert"], finetune=True), "run")
+    assert skim.load("run").extractor.fingerprint
+
+
 def test_a_fine_tuned_encoder_is_used_again_only_for_the_same_work(encoders, monkeypatch):
     def is_tuned_anew(rows=None, **settings):
         before, config = len(tunings), Config(**SMALL | settings, extractor="model", finetune=True)

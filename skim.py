@@ -614,11 +614,9 @@ def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor |
 
 
 class Example(NamedTuple):
-    """A text, its token ids, and the number of its label."""
-
     text: str
-    tokens: Tensor
-    label: int
+    tokens: Tensor  # its token ids
+    label: int  # the label's number
 
 
 Data = dict[str, list[Example]]  # "train", "validation", "test" and, with --finetune-size, "finetune"
@@ -628,7 +626,7 @@ History = list[dict[str, Any]]  # each epoch's figures
 
 RATE = 1e-3
 WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
-EXPLORING = 600  # updates over which the entropy bonus fades
+EXPLORING = 600  # updates over which the entropy bonus fades; half as many where little is at stake
 SLOWING = 3000  # updates over which the rates fall to a tenth
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
 GAIN = 0.002  # the least rise in the return that counts as one
@@ -693,6 +691,7 @@ def start_policies(reader: Agent, examples: list[Example]) -> None:
     """Fits the untrained policies to what this reader will show them, on `examples` that it hasn't learned from."""
     stop, where = reader.stop_policy, reader.next_policy
     width = reader.memory.width  # a state is the summary, then 3 of progress, then the doubt
+    ahead, doubt = width + 1, width + 3  # the columns of the chunks left, and of the doubt
     some = random.Random(0).sample(examples, min(256, len(examples)))
     wholes = evaluate(reader, some, [whole_path(example.tokens, reader.config) for example in some])
     gain = fmean(math.log(whole.confidences[-1] / whole.confidences[0]) for whole in wholes)  # from reading on, in nats
@@ -706,8 +705,12 @@ def start_policies(reader: Agent, examples: list[Example]) -> None:
         # When to stop depends mostly on the doubt, which would drown among the summary's numbers.
         stop[0].weight.normal_(std=0.3)
         stop[0].weight[:, :width] = 0
-        on_doubt = stop[0].weight[:, width + 3].normal_(std=3)
+        on_doubt = stop[0].weight[:, doubt].normal_(std=3)
         stop[0].bias[:] = on_doubt  # so that each unit, w·(doubt + 1), bends at 64% sure
+    if reader.config.moves == "forward":  # "Stop at the last chunk" is learned first, and would spread to every chunk.
+        stop[0].weight[:8] = 0  # So eight units take that lesson alone:
+        stop[0].bias[:8] = 20  # they fire strongly,
+        stop[0].weight[:8, ahead] = -40  # unless there is a chunk ahead.
     stop[-1].weight[:] = where[-1].weight[:] = 0  # so that at first only the leaning decides
     chunks = fmean(len(whole.path) for whole in wholes)  # under R1, lean to read about that many
     stop[-1].bias[0] = math.log1p(chunks) if reader.config.reward == "r1" else -1.0
@@ -719,7 +722,8 @@ def fit(
     """Trains for `epochs` or, given None, until validation stalls. Keeps the weights with the best return there."""
     repeats = repeats or (EPISODES if objective is agent_objective else 1)  # episodes for each training text
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates
-    planned = epochs * epoch_length if epochs else EXPLORING
+    exploring = EXPLORING if agent.stakes > 0.5 else EXPLORING // 2
+    planned = epochs * epoch_length if epochs else exploring
     points = (1 if epochs else 5) if objective is reader_objective else 20  # validations in the planned updates
     rate_of = {weights: rate for part, rate in rates.items() for weights in part.parameters()}  # a later rate holds
     groups = [dict(params=[p for p in rate_of if rate_of[p] == rate], lr=rate) for rate in sorted({*rates.values()})]
@@ -759,19 +763,19 @@ def fit(
                 figures = measure()
             train = summarise(records)
             history.append(dict(stage=stage, epoch=epoch, train=train, validation={k: figures[k] for k in train}))
-            if epoch == epochs or not epochs and has_stalled(curve, max(PATIENCE, epoch_length)):
+            if epoch == epochs or not epochs and has_stalled(curve, max(PATIENCE, epoch_length), planned):
                 break
     agent.eval().load_state_dict(best_weights, strict=False)
     agent.curve = agent.curve + curve
     return history
 
 
-def has_stalled(curve: list[dict[str, Any]], patience: int) -> bool:
-    """Whether the last `patience` updates have gained nothing. Policies that are still exploring get more time."""
+def has_stalled(curve: list[dict[str, Any]], patience: int, planned: int) -> bool:
+    """Whether the last `patience` updates have gained nothing. Policies get the `planned` ones, to explore in."""
     now = curve[-1]["update"]
     earlier = [point["return"] for point in curve[1:] if point["update"] <= now - patience]
     best = max(point["return"] for point in curve[1:])
-    exploring = curve[0]["entropy"] > 0 and now < EXPLORING
+    exploring = curve[0]["entropy"] > 0 and now < planned
     flawless = curve[0]["stage"] == "reader" and curve[-1]["accuracy"] == 1 and now >= FEWEST_UPDATES
     return flawless or now >= MOST_UPDATES or (not exploring and best < max(earlier, default=-math.inf) + GAIN)
 
@@ -984,9 +988,7 @@ def matrix_flops(*modules: nn.Module) -> int:
 # ---- 8. Evaluation, and the rules that the agent has to beat -----------------------------------------------------
 
 
-class Outcome(NamedTuple):
-    """How one text was read. Each list has an entry for every step."""
-
+class Outcome(NamedTuple):  # How one text was read. Each list has an entry for every step.
     path: list[int]
     guesses: list[int]  # the likeliest label after each step; the last is the answer
     confidences: list[float]
@@ -1133,24 +1135,21 @@ def load_data(config: Config, rows: Any = None, notes: Any = None) -> tuple[dict
             splits, notes["columns"] = files.training_splits(asdict(config), rows, tidy, digest)
     labels = sorted({label for split in splits.values() for _, label in split})
     available = {split: len(splits[split]) for split in splits}
+    size: Any = {name: None if value == "all" else value for name, value in asdict(config).items()}  # [:None] is all
     pool = splits["train"]
-    splits["train"] = take(pool, config.train_size)
+    splits["train"] = pool[: size["train_size"]]
     if config.finetune_size:
         available["finetune"] = len(pool) - len(splits["train"])
         require(available["finetune"], f"--finetune-size needs texts to spare: give a --train-size under {len(pool):,}")
-        splits["finetune"] = take(pool[len(splits["train"]) :], config.finetune_size)
+        splits["finetune"] = pool[len(splits["train"]) :][: size["finetune_size"]]
     splits["validation"] = splits["validation"][: min(2000, max(200, len(splits["train"]) // 5))]
     notes["trained_on"] = {digest(text) for split in splits.keys() - {"test"} for text, _ in splits[split]}
     if config.test_file:
         with extras("--test-file") as files:
             splits["test"], notes["left_out"] = files.rows_to_test(asdict(config), labels, tidy, digest, **notes)
         available["test"] = len(splits["test"])
-    splits["test"] = take(splits["test"], config.test_size)
+    splits["test"] = splits["test"][: size["test_size"]]
     return splits, labels, available
-
-
-def take(rows: Rows, size: int | str) -> Rows:
-    return rows if size == "all" else rows[: int(size)]
 
 
 def load_benchmark(name: str, folder: str) -> dict[str, Rows]:

@@ -547,6 +547,23 @@ def test_by_default_a_text_of_one_chunk_is_read_once():
     assert result["agent"]["chunks"] == 1 and result["agent"]["flops"] < 1.2 * result["whole"]["flops"]
 
 
+def test_learning_to_stop_at_the_end_of_short_texts_does_not_stop_the_agent_from_reading_on():
+    # The first chunk is right 4 times in 5, which leaves 0.5 nats. A second settles 2 texts in 5: 0.2 nats, for 0.03.
+    rng, rows = random.Random(0), []
+    for label in rng.choices("ab", k=1200):
+        first = rng.choices([label, "ab".replace(label, "")], [4, 1]) + rng.choices("cdefghijklmnopqrstuvw", k=3)
+        second = rng.choices([label, "x"], [2, 3]) + ["y"] * 3
+        rows.append((" ".join(first + second * rng.randint(0, 1)), label))
+    config = Config(dataset="generated", chunk_size=4, reader_epochs=4, epochs=6, alpha=0.03, device="cpu")
+    agent = skim.build_agent([text for text, _ in rows], ["a", "b"], config)
+    examples = skim.to_examples(agent, rows)
+    data = {"train": examples[:800], "validation": examples[800:1000]}
+    skim.train_reader(agent, data)
+    skim.train_agent(agent, data)
+    wholes = [skim.whole_path(example.tokens, config) for example in examples[1000:]]
+    assert [outcome.path for outcome in skim.evaluate(agent, examples[1000:])] == wholes
+
+
 def trained_on_last_chunks(**settings):
     """Trains on texts of 2 to 6 chunks whose label is in the last. Gives their counts, and the test outcomes."""
     rng, rows = random.Random(0), []
@@ -660,12 +677,23 @@ def test_with_no_epochs_given_training_ends_when_validation_stalls_or_at_the_cap
     assert len(history) == updates
 
 
+@pytest.mark.parametrize("stakes, updates", [(1.0, 40), (0.4, 20)])
+def test_policies_that_gain_nothing_explore_half_as_long_where_little_is_at_stake(stakes, updates, monkeypatch):
+    monkeypatch.setattr(skim, "PATIENCE", 5)
+    monkeypatch.setattr(skim, "EXPLORING", 40)
+    monkeypatch.setattr(skim, "GAIN", math.inf)
+    agent, examples = make_agent(), [skim.Example("", *random_texts(8), 0)]
+    agent.stakes = stakes
+    skim.train_agent(agent, {"train": examples, "validation": examples})
+    assert agent.curve[-1]["update"] == updates and len(agent.curve) > 20
+
+
 @pytest.mark.parametrize("stage, accuracy, update, ends", [
     ("reader", 1.0, 100, True), ("reader", 0.999, 100, False), ("reader", 1.0, 99, False), ("agent", 1.0, 100, False),
 ])  # fmt: skip
 def test_only_a_reader_that_makes_no_mistake_ends_after_100_updates(stage, accuracy, update, ends):
     curve = [{"stage": stage, "update": n, "return": n, "accuracy": accuracy, "entropy": 0} for n in (0, update)]
-    assert skim.has_stalled(curve, skim.PATIENCE) == ends
+    assert skim.has_stalled(curve, skim.PATIENCE, skim.EXPLORING) == ends
 
 
 @pytest.mark.slow

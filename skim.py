@@ -724,7 +724,8 @@ def fit(
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates
     exploring = EXPLORING if agent.stakes > 0.5 else EXPLORING // 2
     planned = epochs * epoch_length if epochs else exploring
-    points = (1 if epochs else 5) if objective is reader_objective else 20  # validations in the planned updates
+    reader_points = 1 if epochs else 5  # a reader is slow to validate, and a student wants the agent's curve
+    points = reader_points if objective is reader_objective else 20  # validations in the planned updates
     rate_of = {weights: rate for part, rate in rates.items() for weights in part.parameters()}  # a later rate holds
     groups = [dict(params=[p for p in rate_of if rate_of[p] == rate], lr=rate) for rate in sorted({*rates.values()})]
     optimizer = torch.optim.Adam(groups, fused=True)
@@ -822,16 +823,6 @@ def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterat
         texts = [example.tokens for example in batch]
         labels = torch.tensor([example.label for example in batch])
         yield texts, labels.to(config.device)
-
-
-def group_by_length(lengths: list[Any], size: int) -> list[list[int]]:
-    """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
-    groups: list[list[int]] = []
-    for i in sorted(range(len(lengths)), key=lambda i: lengths[i]):
-        if not groups or (len(groups[-1]) + 1) * max(1000, lengths[i]) > size * 1000:
-            groups.append([])
-        groups[-1].append(i)
-    return groups
 
 
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
@@ -1576,6 +1567,16 @@ def say(message: str) -> None:
 def printable(text: str) -> str:
     """The text with its control characters spelt out, so that a terminal shows them and doesn't obey them."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def group_by_length(lengths: list[Any], size: int) -> list[list[int]]:
+    """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
+    groups: list[list[int]] = []
+    for i in sorted(range(len(lengths)), key=lambda i: lengths[i]):
+        if not groups or (len(groups[-1]) + 1) * max(1000, lengths[i]) > size * 1000:
+            groups.append([])
+        groups[-1].append(i)
+    return groups
 
 
 @contextmanager

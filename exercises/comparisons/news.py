@@ -45,6 +45,9 @@ class WithDropout(nn.Module):
         super().__init__()
         self.extractor = extractor
         self.width = extractor.width
+        for name, part in extractor.named_children():
+            if isinstance(part, nn.Embedding):  # skim gives the words' higher rate only to an extractor's own children
+                self.add_module(f"its_{name}", part)
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
         return self.extractor.tokenize(text)

@@ -108,6 +108,17 @@ def test_a_students_objective_explores_on_the_news_as_much_as_skims_own():
     assert (entropy, lab.ENTROPY) == (0.25 * agent.config.entropy, 0.4)
 
 
+def test_the_transformers_words_learn_at_the_rate_of_the_cnns():
+    rows = skim.toy(8)
+    texts, labels = zip(*rows)
+    parts = load(COURSE / FILES[3]).for_news(texts)
+    reader = skim.build_agent(texts, sorted(set(labels)), skim.Config(reader_epochs=1), **parts)
+    words = reader.extractor.extractor.words.weight
+    before = words.detach().clone()
+    skim.train_reader(reader, dict.fromkeys(["train", "validation"], skim.to_examples(reader, rows)))
+    assert (words - before).abs().max().item() == pytest.approx(0.03, rel=0.01)  # Adam's first step is its rate
+
+
 def test_the_transformer_for_the_news_starts_with_vectors_that_dont_saturate_the_memory():
     torch.manual_seed(0)
     extractor = load(COURSE / FILES[3]).for_news(["goal"])["extractor"].eval()

@@ -614,9 +614,11 @@ def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor |
 
 
 class Example(NamedTuple):
+    """A text, its token ids, and the number of its label."""
+
     text: str
-    tokens: Tensor  # its token ids
-    label: int  # the label's number
+    tokens: Tensor
+    label: int
 
 
 Data = dict[str, list[Example]]  # "train", "validation", "test" and, with --finetune-size, "finetune"
@@ -821,8 +823,7 @@ def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterat
     for group in random.sample(groups, len(groups)):
         batch = [examples[i] for i in group for _ in range(repeats)]
         texts = [example.tokens for example in batch]
-        labels = torch.tensor([example.label for example in batch])
-        yield texts, labels.to(config.device)
+        yield texts, torch.tensor([example.label for example in batch], device=config.device)
 
 
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
@@ -1433,8 +1434,7 @@ def behaviour(paths: list[list[int]], wholes: list[list[int]]) -> dict[str, Any]
         "Skip-Twice Strategy": lambda path, whole: path == whole[:10:2],
     }
     names = (name for name, shows in habits.items() if fmean(map(shows, paths, wholes)) >= 0.8)
-    common = Counter(map(tuple, paths)).most_common(4)
-    shares = [{"path": list(path), "share": n / len(paths)} for path, n in common]
+    shares = [{"path": list(path), "share": n / len(paths)} for path, n in Counter(map(tuple, paths)).most_common(4)]
     rereads = fmean(len(set(path)) < len(path) for path in paths)
     return {"name": next(names, None), "paths": shares, "rereads": rereads}
 

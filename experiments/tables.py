@@ -168,9 +168,10 @@ def commands(results: Results) -> str:
 def machine(results: Results) -> str:
     runs = [run for run in results.files.values() if "config" in run]
     kinds = Counter("{processor}, {threads} thread(s), torch {torch}".format(**run["machine"]) for run in runs)
-    precisions = {run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn"}
+    precisions = Counter(run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn")
     counts = "; ".join(f"{n} runs on {kind}" for kind, n in kinds.items())
-    return f"Hardware: {counts}. Encoders ran in {' and '.join(sorted(precisions))}."
+    encoders = " and ".join(f"{n} in {precision}" for precision, n in precisions.most_common())
+    return f"Hardware: {counts}. Runs with an encoder: {encoders}."
 
 
 BLOCKS: list[Callable[[Results], str]] = [

@@ -17,8 +17,9 @@ import publish
 import pytest
 import rivals
 import speed_tables
+import tables
 import transformers
-from results import Results, command
+from results import Results, command, write_json
 
 import skim
 
@@ -213,6 +214,16 @@ def test_a_failed_run_is_reported_the_rest_go_on_and_finished_ones_are_skipped(t
 @pytest.mark.parametrize("page", publish.PAGES)
 def test_the_docs_show_the_committed_results(page):
     assert publish.filled(page, Results(PUBLISHED)) == (grid.ROOT / page).read_text(encoding="utf-8")
+
+
+def test_the_hardware_line_counts_the_encoders_runs_at_each_precision_and_no_cnns(tmp_path):
+    machine = dict(processor="Abacus", threads=1, torch="2")
+    runs = [("cnn", "float32"), ("roberta", "float32"), ("roberta", "bfloat16"), ("distilbert", "bfloat16")]
+    for i, (extractor, precision) in enumerate(runs):
+        config = dict(extractor=extractor, precision=precision)
+        write_json(tmp_path / f"run-s{i}.json", dict(config=config, machine=machine))
+    line = tables.machine(Results(tmp_path))
+    assert "4 runs on Abacus" in line and line.endswith("2 in bfloat16 and 1 in float32.")
 
 
 def test_the_committed_results_have_the_plans_settings_and_no_local_paths():

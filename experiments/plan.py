@@ -29,7 +29,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # small enough to learn from 
 FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 45 of a news item
     "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, **FREE)
     | dict(alpha=0.06, entropy=0.03, epochs=15),
-    "agnews": dict(extractor=MINILM, train_size=6000, finetune_size="all", chunk_size=40, alpha=0.005),
+    "agnews": dict(extractor=MINILM, train_size=6000, finetune_size="all", chunk_size=40, alpha=0.08),
 }
 # The agents that are timed, and their rivals, which get the first one's encoder.
 SPEED, GLANCE = "finetuned-imdb-s0", "glance-s0"

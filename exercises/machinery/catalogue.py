@@ -23,9 +23,10 @@ def checks_for(number: int, exact_only: bool = False) -> list[Any]:
 def load(path: Path) -> Any:
     """Runs a file afresh, and gives it as a module."""
     spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec and spec.loader
+    assert spec
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    code = compile(path.read_bytes(), path, "exec")  # an import would trust __pycache__, which may hold other code
+    exec(code, vars(module))
     return module
 
 

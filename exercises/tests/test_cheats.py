@@ -1,5 +1,7 @@
 """Submissions that get a good agent, or the right numbers, without doing the work."""
 
+import py_compile
+
 import pytest
 from machinery import learning
 from machinery.catalogue import COURSE
@@ -86,4 +88,11 @@ def test_reciting_the_handouts_numbers_passes_there_and_fails_with_the_instructo
     record = repr(str(handout / "checks" / "expected" / "a5_a2c.pt"))
     path = submit(handout, 5, solution(5) + RECITING.replace("RECORD", record))
     assert "pass  advantages stop" in command("grade.py", "--only", 5, "--exact", cwd=handout).stdout
+    assert "random inputs fail" in problems(path, 5, named="advantages").popitem()[1]
+
+
+def test_the_file_is_marked_and_not_the_bytecode_beside_it(tmp_path):
+    path = submit(tmp_path, 5, solution(5))
+    py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    submit(tmp_path, 5, changed(solution(5), "next_values - values  #", "next_values + values  #"))
     assert "random inputs fail" in problems(path, 5, named="advantages").popitem()[1]

@@ -20,19 +20,7 @@ Parts 1 to 5 are the whole idea. Part 6 trains it, and 7 and 8 extract and evalu
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
 D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
-Departures from the thesis, to read after part 6 (`--cold-start --baseline none --entropy 0` undoes the first three):
-1. A warm start: the agent first learns to classify, and only then where to read.
-2. A baseline: each episode is judged against the others on its text, which makes the gradient less noisy.
-3. An entropy bonus keeps the agent trying things early in training, as far as reading on can gain anything.
-4. Episodes run in batches, with Adam, clipped gradients and dropout (of words too). The best weights are kept.
-5. After a warm start only the stop and next policies learn, and from texts that the classifier hasn't seen.
-6. The classifier learns by cross-entropy, with rare labels repeated, and its confidence is calibrated.
-7. Policies see progress and doubt and, given enough texts, the summary. They lean to read on, or under R2 to stop.
-8. Padding is never read, and a chunk is reread once at most, so every episode ends. Rereads have a penalty.
-9. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean over the chunk's tokens.
-10. Evaluation takes the likelier side of each choice.
-11. "Whole" is our reader on every chunk, one after another. The thesis's whole-reading model is a model of its own.
-12. Repeats and test texts are dropped from training. `--moves any` and `--finetune` are additions.
+DEPARTURES
 """
 
 import argparse
@@ -48,21 +36,21 @@ import random
 import re
 import sys
 import textwrap
-import time
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 try:
     import torch
     import torch.nn.functional as F
+    from filelock import FileLock  # which comes with torch
     from torch import Tensor, nn
     from torch.nn.utils.rnn import pad_sequence
     from tqdm import tqdm
@@ -72,7 +60,7 @@ except KeyboardInterrupt:  # torch takes seconds to import, which is when people
 # ---- 1. The settings ---------------------------------------------------------------------------------------------
 
 
-def flag(default: Any, help: str, **rules: Any) -> Any:
+def flag(default: object, help: str, **rules: object) -> Any:
     """A setting that is also a flag. A default of None depends on the dataset. `group` starts a part of --help."""
     return field(default=default, metadata={"help": help, **rules})
 
@@ -81,7 +69,7 @@ def flag(default: Any, help: str, **rules: Any) -> Any:
 class Config:
     """Every flag. The method's own are those of the environment, the agent and training."""
 
-    dataset: str = flag("toy", "agnews, imdb, toy, or a CSV, TSV or JSON Lines file", group="data")
+    dataset: str = flag("toy", "agnews, imdb, toy, or a table or folder of your own", group="data")
     data_dir: str = flag(None, "a folder with agnews/ and imdb/ (default: $SKIM_DATA_DIR, or hub)")
     train_size: int | str = flag(None, "training texts, or all", low=1)
     test_size: int | str = flag(None, "test texts, or all", low=1)
@@ -124,12 +112,15 @@ class Config:
 
     def resolved(self, own_rows: bool = False) -> "Config":
         """A copy in which each None or "auto" has become the default for this data, extractor and machine."""
-        return with_defaults(replace(self, dataset="rows") if own_rows and self.dataset == "toy" else self)
+        if own_rows and self.dataset == "toy":
+            return with_defaults(replace(self, dataset="rows"))
+        return with_defaults(self)
 
 
 # ---- 2. The environment (4.1) ------------------------------------------------------------------------------------
 
 STOP = -1  # An action is the number of the chunk to read next (not the distance to it), or this.
+HORIZON = 32  # chunks. Training abridges a longer text to this many, so the agent counts no higher.
 
 
 @dataclass
@@ -151,6 +142,7 @@ class Environment:
     """A batch of texts, read side by side. Rewards need the labels, so they come later (part 5)."""
 
     hint_width = 0
+    horizon = HORIZON
 
     def __init__(self, config: Config) -> None:
         self.config = config.resolved()
@@ -188,13 +180,14 @@ class Environment:
         behind = position + 1
         ahead = self.count[rows] - behind
         read = torch.full_like(position, step)
+        counts = torch.stack([behind, ahead, read], 1)
         return Observation(
             step=step,
             rows=rows,
             position=position,
             tokens=self.tokens[rows, position] * started,
             lengths=self.lengths[rows, position] * started,
-            progress=torch.stack([behind, ahead, read], 1).log1p(),
+            progress=counts.clamp(max=self.horizon).log1p(),
             legal=F.pad(reachable & in_text, (0, 1), value=started),
             places=torch.stack(features, 2).float(),
             hints=torch.zeros(len(rows), self.hint_width, device=rows.device),
@@ -206,10 +199,14 @@ class Environment:
         distance = self.chunks - position[:, None]  # (b, C)
         near = (distance >= 0) & (distance <= max_skip)
         fresh = self.visits[rows] < 2  # one reread at most
-        reachable = near & fresh
+        reachable = near & fresh & self.is_unfinished(rows, position)[:, None]
         reachable[position < 0] = self.chunks == 0  # a text is opened at its start
         one_hot_distance = [distance == move for move in range(max_skip + 1)]
         return reachable, one_hot_distance
+
+    def is_unfinished(self, rows: Tensor, position: Tensor) -> Tensor:
+        """(b,) The last chunk ends an episode. Left to be learned, "stop there" would spread to every chunk."""
+        return position + 1 < self.count[rows]
 
     def _free_moves(self, rows: Tensor, position: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Our addition, `--moves any`: every unread chunk is in reach. A first-time reader may pass over it."""
@@ -222,7 +219,8 @@ class Environment:
         fullness = self.lengths[rows] / self.config.chunk_size
         just_before = distance == -1
         just_after = distance == 1
-        return unread, [just_before, just_after, near_start, near_end, chunk / count, fullness]
+        depth = chunk / count
+        return unread, [just_before, just_after, near_start, near_end, depth, fullness]
 
 
 def split_into_chunks(texts: list[Tensor], size: int, device: str) -> tuple[Tensor, Tensor]:
@@ -248,12 +246,22 @@ def pick(table: Tensor, columns: Tensor) -> Tensor:
 # ---- 3. The agent: a memory (4.6) and three policies (4.2, 4.7) --------------------------------------------------
 
 NEVER = -1e9  # the logit of an illegal action: probability 0, without the NaNs that -inf breeds
+LSTM_WIDTH = 128
+MLP_WIDTH = 64
+Figures = dict[str, Any]  # measurements by name, as result.json holds them
 
 
 class Agent(nn.Module):
     """The whole network. `extractor` turns a chunk into a vector (part 7). `labels` names the possible answers."""
 
-    def __init__(self, extractor: Any, memory: Any, labels: list[str], config: Config, environment: Any = None) -> None:
+    def __init__(
+        self,
+        extractor: Any,
+        memory: Any,
+        labels: list[str],
+        config: Config,
+        environment: Callable[[Config], Environment] | None = None,
+    ) -> None:
         super().__init__()
         self.extractor = extractor
         self.memory = memory
@@ -261,20 +269,31 @@ class Agent(nn.Module):
         self.config = config.resolved()
         self.environment = environment or Environment  # the class, of which each rollout makes a new one
         world = self.environment(self.config)
-        self.state_width = memory.width + 4 + world.hint_width  # the summary, 3 of progress, the doubt, any hints
-        self.stop_policy = mlp(self.state_width, 2)  # continue, stop
+        # A state is the memory's summary, 3 numbers of progress, the doubt, and any hints.
+        own_width = memory.width + 3 + 1
+        self.state_width = own_width + world.hint_width
+        self.state_mean = nn.Buffer(torch.zeros(own_width))  # see measure_states
+        self.state_scale = nn.Buffer(torch.ones(own_width))
+        # The stop policy sees all but the summary, by which it would memorise its training texts.
+        self.stop_view = slice(memory.width, None)
+        self.stop_policy = mlp(self.state_width - memory.width, 2)  # continue, stop
         self.next_policy = mlp(self.state_width, world.place_width)
-        self.classifier_policy = mlp(memory.width, len(labels))  # the thesis's name for the classifier
+        self.classifier_policy = Classifier(memory.width, len(labels))  # the thesis's name for it
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
-        # Lean to continue, and by one chunk, so that early episodes see what that is worth. See also start_policies.
-        # Under R2, reading on is the whole lesson, so there the agent leans towards stopping and must find it out.
-        self.stop_policy[-1].bias.data[0] = 1.0 if config.reward == "r1" else -1.0
-        if config.moves == "forward":
-            self.next_policy[-1].bias.data[1] = 2.0
-        self.stakes = 1.0  # how much there is to gain by exploring, from 0 to 1: see start_policies
-        self.curve: list[dict[str, Any]] = []  # validation figures, all through training
-        self.trained_on: set[int] = set()  # digests of the training texts, so that no test uses them
-        self.columns: dict[str, str] = {}  # where a file had its texts and labels
+        self.lean()
+        self.curve: list[Figures] = []  # validation figures, all through training
+        self.record: Figures = {}  # what model.pt says of the agent's origins, such as the texts that it has seen
+
+    def lean(self) -> None:
+        """The policies before training: the same in every state, and leaning to read on, a chunk at a time."""
+        stop_layer = self.stop_policy[-1]
+        next_layer = self.next_policy[-1]
+        for weights in [*stop_layer.parameters(), *next_layer.parameters()]:
+            nn.init.zeros_(weights)
+        # Under R2 reading on is the whole lesson, so there the agent leans towards stopping and must find it out.
+        stop_layer.bias.data[0] = 1.0 if self.config.reward == "r1" else -1.0
+        if self.config.moves == "forward":
+            next_layer.bias.data[1] = 2.0
 
     def read(self, seen: Observation, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Takes in a chunk. Gives the state (b, S), the labels' logits (b, K) and the memory's new past."""
@@ -285,7 +304,9 @@ class Agent(nn.Module):
         beliefs = logits.detach().softmax(1)
         confidence = beliefs.amax(1, keepdim=True)
         doubt = (1.01 - confidence).log()  # on a log scale, where 90% and 99% are far apart
-        state = torch.cat([summary, seen.progress, doubt, seen.hints], 1)
+        known = torch.cat([summary, seen.progress, doubt], 1)
+        standardised = (known - self.state_mean) * self.state_scale
+        state = torch.cat([standardised, seen.hints], 1)
         return state, logits, present
 
     def policy(self, state: Tensor, seen: Observation) -> Tensor:
@@ -294,71 +315,92 @@ class Agent(nn.Module):
         can_stop = seen.legal[:, STOP]  # (b,)
         # Whether to go on.
         allowed = torch.stack([can_read.any(1), can_stop], 1)
-        whether = self.stop_policy(state)  # (b, 2)
+        whether = self.stop_policy(state[:, self.stop_view])  # (b, 2)
         whether = whether.masked_fill(~allowed, NEVER)
         go, stop = whether.log_softmax(1).split(1, 1)  # (b, 1) each
         # Where to. The next policy says what kind of place it wants, and each chunk is scored against that.
         # Moving forward, a place is a one-hot distance, so this is just one logit for each distance.
         wanted = self.next_policy(state)  # (b, P)
-        near = can_read.any(0)  # (C,) only these are scored, or a long text's gradients would fill the RAM
-        scores = (seen.places[:, near] * wanted[:, None]).sum(2)
-        scores = scores.masked_fill(~can_read[:, near], NEVER)
-        where = state.new_full(can_read.shape, NEVER)  # (b, C)
-        where[:, near] = scores.log_softmax(1)
+        scores = (seen.places * wanted[:, None]).sum(2)  # (b, C)
+        scores = scores.masked_fill(~can_read, NEVER)
+        where = scores.log_softmax(1)
         # π(chunk) = π_stop(continue) · π_next(chunk), and π(STOP) = π_stop(stop)
         return torch.cat([go + where, stop], 1)
 
     def extract(self, seen: Observation) -> Tensor:
         """The extractor's vector for each chunk. Neighbouring episodes that are on the same chunk share the work."""
-        tokens, lengths = seen.tokens, seen.lengths
-        differs = (tokens[1:] != tokens[:-1]).any(1) | (lengths[1:] != lengths[:-1])
+        chunks = torch.cat([seen.tokens, seen.lengths[:, None]], 1)
+        differs = (chunks[1:] != chunks[:-1]).any(1)
         new = F.pad(differs, (1, 0), value=True)  # (b,) false where a row repeats the one above it
-        vectors = self.extractor(tokens[new], lengths[new])
+        vectors = self.extractor(seen.tokens[new], seen.lengths[new])
         return vectors.index_select(0, new.cumsum(0) - 1)
 
     def flops(self, lengths: Tensor, step: int) -> Tensor:
         """The arithmetic of one step, for chunks of these lengths."""
         return self.extractor.flops(lengths) + self.memory.flops(step) + self.policy_flops
 
-    def predict(self, texts: Iterable[str]) -> list[dict[str, Any]]:
+    def predict(self, texts: Iterable[str]) -> list[Figures]:
         """For each text, a dictionary with its label, the confidence and the chunks read."""
-        return list(predictions(self, texts))
+        return predictions(self, texts, explain=False)
 
-    def explain(self, text: str) -> list[dict[str, Any]]:
+    def explain(self, text: str) -> list[Figures]:
         """For each step: the chunk, its words, and after it the label, the confidence and the chance of stopping."""
-        return next(predictions(self, [text], explain=True))["steps"]
+        [prediction] = predictions(self, [text], explain=True)
+        return prediction["steps"]
 
 
 class Memory(nn.Module):
-    """An LSTM. It turns a chunk's vector and its own past (None at first) into a summary of all so far."""
+    """Turns a chunk's vector and its own past (None at first) into a summary of all so far.
+
+    The summary is an LSTM's output beside the mean of the chunks. An LSTM alone learns poorly from few long texts.
+    """
 
     def __init__(self, inputs: int, kind: str = "lstm") -> None:
         super().__init__()
-        self.lstm = nn.LSTMCell(inputs, 128) if kind == "lstm" else None
-        self.width = 128 if self.lstm else inputs
-        if self.lstm:
-            forget_gate = self.lstm.bias_hh[128:256]
-            nn.init.constant_(forget_gate, 2.0)  # so that it starts out forgetting little
+        self.lstm = nn.LSTMCell(inputs, LSTM_WIDTH) if kind == "lstm" else None
+        self.width = LSTM_WIDTH + inputs if self.lstm else inputs
+        self.parts = [LSTM_WIDTH, LSTM_WIDTH, inputs, 1]  # the widths of what a past holds
 
     def forward(self, vectors: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         if not self.lstm:  # the thesis's ablation: the summary is this chunk alone
             return vectors, vectors
-        summary_and_cell = None if past is None else past.unbind(1)
-        summary, cell = self.lstm(vectors, summary_and_cell)
-        return summary, torch.stack([summary, cell], 1)  # (b, H), (b, 2, H)
+        if past is None:
+            past = vectors.new_zeros(len(vectors), sum(self.parts))
+        output, cell, total, count = past.split(self.parts, 1)
+        output, cell = self.lstm(vectors, (output, cell))
+        total = total + vectors
+        count = count + 1
+        summary = torch.cat([output, total / count], 1)  # (b, H)
+        present = torch.cat([output, cell, total, count], 1)
+        return summary, present
 
     def flops(self, step: int) -> int:
         return matrix_flops(self)
 
 
+class Classifier(nn.Module):
+    """From a summary to the labels' logits: the thesis's MLP, and a linear short cut round it."""
+
+    def __init__(self, inputs: int, labels: int) -> None:
+        super().__init__()
+        self.deep = mlp(inputs, labels)
+        self.direct = nn.Linear(inputs, labels)
+        self.temperature = nn.Buffer(torch.tensor(1.0))  # see calibrate
+        self.offsets = nn.Buffer(torch.zeros(labels))
+
+    def forward(self, summary: Tensor) -> Tensor:
+        logits = self.deep(summary) + self.direct(summary)
+        return (logits + self.offsets) / self.temperature
+
+
 def mlp(inputs: int, outputs: int) -> Any:
-    """The network of each policy: three hidden layers of 64."""
+    """The network of each policy: three hidden layers."""
     layers: list[nn.Module] = []
-    for width in (inputs, 64, 64):
-        hidden = nn.Linear(width, 64)
+    for width in (inputs, MLP_WIDTH, MLP_WIDTH):
+        hidden = nn.Linear(width, MLP_WIDTH)
         nn.init.kaiming_normal_(hidden.weight)  # torch's default would shrink the signal at every layer
         layers += [hidden, nn.ReLU()]
-    return nn.Sequential(*layers, nn.Linear(64, outputs))
+    return nn.Sequential(*layers, nn.Linear(MLP_WIDTH, outputs))
 
 
 # ---- 4. One rollout (figure 4.1) ---------------------------------------------------------------------------------
@@ -369,7 +411,8 @@ Chooser = Callable[[Tensor, Observation], Tensor]  # from log π (b, C + 1) to a
 def sample(policy: Tensor, seen: Observation) -> Tensor:
     """Draws an action from the policy. The agent learns only about what it sometimes tries."""
     column = sample_columns(policy)
-    return torch.where(column == policy.shape[1] - 1, STOP, column)  # the last column is for stopping
+    stops = column == policy.shape[1] - 1  # the last column is for stopping
+    return torch.where(stops, STOP, column)
 
 
 def sample_columns(logits: Tensor) -> Tensor:
@@ -382,7 +425,9 @@ def sample_columns(logits: Tensor) -> Tensor:
 
 def most_likely(policy: Tensor, seen: Observation) -> Tensor:
     """Stops if that is likelier than going on, and else goes to the likeliest chunk."""
-    return torch.where(policy[:, STOP].exp() > 0.5, STOP, policy[:, :STOP].argmax(1))
+    stops = policy[:, STOP].exp() > 0.5
+    chunk = policy[:, :STOP].argmax(1)
+    return torch.where(stops, STOP, chunk)
 
 
 def rollout(agent: Agent, texts: list[Tensor], choose: Chooser = sample) -> "Episodes":
@@ -399,7 +444,9 @@ def rollout(agent: Agent, texts: list[Tensor], choose: Chooser = sample) -> "Epi
     while len(seen.rows) > 0:
         state, logits, past = agent.read(seen, past)
         step = act(agent, state, seen, choose)
-        steps.append(step | dict(logits=logits, flops=agent.flops(seen.lengths, seen.step)))
+        step["logits"] = logits
+        step["flops"] = agent.flops(seen.lengths, seen.step)
+        steps.append(step)
         past = past[step["actions"] != STOP]  # an episode that stops leaves the batch, and so does its memory
         seen = environment.step(step["actions"])
     return tabulate(agent, opening, steps)
@@ -409,7 +456,6 @@ def act(agent: Agent, state: Tensor, seen: Observation, choose: Chooser) -> dict
     """Chooses an action for each unfinished episode, and notes what `Episodes` will need of this step."""
     policy = agent.policy(state, seen)  # (b, C + 1)
     actions = choose(policy, seen)
-    possible = policy[:, seen.legal.any(0)]
     return dict(
         rows=seen.rows,
         actions=actions,
@@ -417,10 +463,25 @@ def act(agent: Agent, state: Tensor, seen: Observation, choose: Chooser) -> dict
         states=state,
         legal=seen.legal,
         log_probs=pick(policy, actions),
-        entropies=-(possible.exp() * possible).sum(1),  # −Σ π·log π, which is 0 for a policy that is sure
+        entropies=entropy_of_choices(policy, actions),
         stops=policy[:, STOP].exp(),
-        rereads=pick(policy, seen.position).exp(),
     )
+
+
+def entropy_of_choices(policy: Tensor, actions: Tensor) -> Tensor:
+    """(b,) How undecided each choice was: whether to stop and, for an episode that went on, where to.
+
+    The entropy of all the actions together would pay the agent for going on, since there are more ways to do that.
+    """
+    go = policy[:, :STOP].logsumexp(1)
+    whether = torch.stack([go, policy[:, STOP]], 1)
+    where = policy[:, :STOP].log_softmax(1)
+    return entropy(whether) + entropy(where) * (actions != STOP)
+
+
+def entropy(log_p: Tensor) -> Tensor:
+    """−Σ p·log p for each row, which is 0 for a policy that is sure."""
+    return -(log_p.exp() * log_p).sum(1)
 
 
 @dataclass
@@ -437,7 +498,6 @@ class Episodes:
     log_probs: Tensor = torch.empty(0)  # (B, T) log π of what they did
     entropies: Tensor = torch.empty(0)  # (B, T) how undecided they were
     stops: Tensor = torch.empty(0)  # (B, T) the probability that they gave to stopping
-    rereads: Tensor = torch.empty(0)  # (B, T) and to rereading
 
     @property
     def mask(self) -> Tensor:  # (B, T) true at the steps that happened
@@ -448,13 +508,9 @@ class Episodes:
         followed = F.pad(self.mask[:, 1:], (0, 1))
         return self.mask & ~followed
 
-    def cross_entropy(self, labels: Tensor, temperature: float = 1.0) -> Tensor:  # (B, T) −log p(label) after each step
-        log_p = (self.logits / temperature).log_softmax(2).mT  # (B, K, T)
+    def cross_entropy(self, labels: Tensor) -> Tensor:  # (B, T) −log p(label) after each step
+        log_p = self.logits.log_softmax(2).mT  # (B, K, T)
         return -pick(log_p, labels)
-
-    def mean_error(self, labels: Tensor, temperature: float = 1.0) -> Tensor:  # (B,) half its mean, half its last value
-        weights = (self.mask / self.mask.sum(1, keepdim=True) + self.last) / 2  # or a late verdict would hardly count
-        return (weights * self.cross_entropy(labels, temperature)).sum(1)
 
 
 def tabulate(agent: Agent, opening: dict[str, Tensor], steps: list[dict[str, Tensor]]) -> Episodes:
@@ -464,23 +520,35 @@ def tabulate(agent: Agent, opening: dict[str, Tensor], steps: list[dict[str, Ten
     tables = {}
     for name in steps[0].keys() - {"rows", "actions"}:
         values = torch.cat([step[name] for step in steps])
-        shape = len(opening["rows"]), len(steps), *values.shape[1:]
-        tables[name] = values.new_full(shape, STOP if name == "path" else 0)  # (B, T, ...)
+        shape = len(opening["rows"]), len(steps), *values.shape[1:]  # (B, T, ...)
+        filler = STOP if name == "path" else 0
+        tables[name] = values.new_full(shape, filler)
         tables[name][rows, columns] = values
-    last_step = (tables["path"] != STOP).sum(1) - 1
-    episodes = Episodes(answers=pick(tables["logits"], last_step).argmax(1), **tables)
+    answers = last_guesses(tables["logits"], tables["path"])
+    episodes = Episodes(answers=answers, **tables)
     # The opening move counts as part of the first step. Where it was forced, it needed no arithmetic.
+    was_free = opening["legal"].sum(1) > 1
     episodes.log_probs[:, 0] += opening["log_probs"]
     episodes.entropies[:, 0] += opening["entropies"]
-    episodes.flops[:, 0] += matrix_flops(agent.next_policy) * (opening["legal"].sum(1) > 1)
-    episodes.cost = episodes.flops / agent.flops(torch.tensor(agent.config.chunk_size), 1).item()  # in full chunks
+    episodes.flops[:, 0] += matrix_flops(agent.next_policy) * was_free
+    episodes.cost = in_full_chunks(episodes.flops, agent)
     return episodes
+
+
+def last_guesses(logits: Tensor, path: Tensor) -> Tensor:
+    last_step = (path != STOP).sum(1) - 1
+    return pick(logits, last_step).argmax(1)
+
+
+def in_full_chunks(flops: Tensor, agent: Agent) -> Tensor:
+    full_chunk = torch.tensor(agent.config.chunk_size)
+    return flops / agent.flops(full_chunk, 1).item()
 
 
 # ---- 5. Rewards (4.4), returns, and REINFORCE (algorithm 3) ------------------------------------------------------
 
 EPISODES = 4  # episodes for each training text, so that each has three others to be compared with
-REREAD_WEIGHT = 0.3  # of the penalty on rereads
+Reward = Callable[[Episodes, Tensor], Tensor]  # from the episodes and their labels to the rewards (B, T)
 Verdict = tuple[Tensor, Tensor, Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
 
 
@@ -544,23 +612,22 @@ def agent_objective(
     agent: Agent,
     texts: list[Tensor],  # in training, each one EPISODES times in a row
     labels: Tensor,
-    done: float,  # the share of training so far, from 0 to 1
-    reward: Callable[[Episodes, Tensor], Tensor] | None = None,  # yours, in place of R1 or R2 and the reread penalty
+    done: float,  # the share of the time for exploring that has passed, from 0 to 1
+    reward: Reward | None = None,  # yours, in place of R1 or R2
 ) -> Verdict:
     """The whole algorithm on one batch: play, reward, weigh.
 
     With the baseline and γ = 1, only the total of an episode's rewards counts, not the steps at which they come.
     """
     config = agent.config
-    episodes = rollout(agent, texts, sample if agent.training else most_likely)  # only training explores
+    choose = sample if agent.training else most_likely  # only training explores
+    episodes = rollout(agent, texts, choose)
     if agent.training and config.reward == "r2":
         sample_answers(episodes)
     if reward:
-        rewards = reward(episodes, labels).detach()
-    elif config.reward == "r1":
-        rewards = reward_r1(episodes, labels, config.alpha)
+        rewards = checked(reward, episodes, labels)
     else:
-        rewards = reward_r2(episodes, labels)
+        rewards = thesis_rewards(episodes, labels, config)
     baseline = baseline_for(agent, texts, rewards)
     policy_loss = reinforce_loss(episodes.log_probs, rewards, config.gamma, baseline)
 
@@ -569,16 +636,29 @@ def agent_objective(
     classifier_loss = errors[episodes.last].mean()
 
     # A policy that is sure too soon never tries the jump that would have paid.
-    entropy = episodes.entropies.sum(1).mean()
-    bonus = config.entropy * agent.stakes * (1 - done) * entropy
+    indecision = episodes.entropies.sum(1).mean()
+    bonus = config.entropy * (1 - done) * indecision
 
     loss = policy_loss + classifier_loss - bonus
     returns = discounted_returns(rewards, config.gamma)[:, 0]
-    if not reward:
-        penalty = reread_penalty(episodes)
-        loss = loss + penalty.mean()
-        returns = returns - penalty.detach()  # or the weights that are kept may be ones that still reread
     return loss, returns, episodes
+
+
+def thesis_rewards(episodes: Episodes, labels: Tensor, config: Config) -> Tensor:
+    if config.reward == "r1":
+        return reward_r1(episodes, labels, config.alpha)
+    return reward_r2(episodes, labels)
+
+
+def checked(reward: Reward, episodes: Episodes, labels: Tensor) -> Tensor:
+    """The values of a reward of your own. A slip in one would otherwise train a bad agent in silence."""
+    rewards = reward(episodes, labels)
+    name = f"the reward {name_of(reward)}"
+    shape = tuple(episodes.path.shape)
+    require(isinstance(rewards, Tensor), f"{name} must give a tensor, not a {type(rewards).__name__}")
+    require(rewards.shape == shape, f"{name} must give the shape (B, T), here {shape}, not {tuple(rewards.shape)}")
+    require(rewards.isfinite().all(), f"{name} gave a NaN or an infinity")
+    return rewards.detach().float()
 
 
 def sample_answers(episodes: Episodes) -> None:
@@ -587,12 +667,6 @@ def sample_answers(episodes: Episodes) -> None:
     episodes.answers = sample_columns(classifier)
     log_prob = pick(classifier, episodes.answers)  # (B,)
     episodes.log_probs = episodes.log_probs + log_prob[:, None] * episodes.last
-
-
-def reread_penalty(episodes: Episodes) -> Tensor:
-    """(B,) A reread shows nothing new, but it can make the classifier surer, and then the rewards alone pay for it."""
-    errors = -(1 - episodes.rereads).clamp(min=1e-7).log()  # (B, T) −log π(no reread)
-    return REREAD_WEIGHT * errors.sum(1)
 
 
 def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor | int:
@@ -611,6 +685,7 @@ def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor |
 # ---- 6. Training: first the reader, then the agent ---------------------------------------------------------------
 # An agent that can't classify gains nothing by reading on, so it learns to stop at once. Stage 1
 # therefore trains a "reader": the same network, led along given paths, with no decisions to make.
+# docs/training.md measures what each device here is worth.
 
 
 class Example(NamedTuple):
@@ -621,233 +696,284 @@ class Example(NamedTuple):
     label: int
 
 
-Data = dict[str, list[Example]]  # "train", "validation", "test" and, with --finetune-size, "finetune"
+Data = dict[str, list[Example]]  # "train", "validation" and "test"
 Objective = Callable[..., Verdict]  # takes what agent_objective takes
 Rates = dict[nn.Module, float]  # the parts to train, each with its learning rate
-History = list[dict[str, Any]]  # each epoch's figures
 
 RATE = 1e-3
+POLICY_RATE = 2e-3
 WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
-EXPLORING = 600  # updates over which the entropy bonus fades; half as many where little is at stake
-SLOWING = 3000  # updates over which the rates fall to a tenth
+PASSES = 5  # over the policies' few texts, in one epoch of theirs
+EXPLORING = 300  # updates over which the entropy bonus fades
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
 GAIN = 0.002  # the least rise in the return that counts as one
-FEWEST_UPDATES = 100  # of a flawless reader. Trained on, it forgets what it has no use for, such as a clue to a jump.
-MOST_UPDATES = 20_000
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
+LIFTS = [k / 2 for k in range(13)]
 
 
-def train_reader(reader: Agent, data: Data) -> History:
-    """Stage 1: the extractor, the memory and the classifier learn to classify."""
-    data, _ = share_out(data)
+def train_reader(reader: Agent, data: Data) -> list[Figures]:
+    """Stage 1: the extractor, the memory and the classifier learn to classify. Gives each epoch's figures."""
     rates = dict.fromkeys([reader.extractor, reader.memory, reader.classifier_policy], RATE)
-    rates |= {part: WORD_RATE for part in reader.extractor.children() if isinstance(part, nn.Embedding)}
-    history = fit(reader, data, reader_objective, rates, reader.config.reader_epochs, "reader")
-    # Dividing the logits by a temperature changes no answer, and makes "90% sure" right nine times in ten.
-    with seeded(reader.config):
-        temperature = validate(reader, data["validation"], reader_objective, 1.0)["temperature"]
-    for weights in reader.classifier_policy[-1].parameters():
-        weights.data /= temperature
-    start_policies(reader, data["validation"])
+    for part in reader.extractor.children():
+        if isinstance(part, nn.Embedding):
+            rates[part] = WORD_RATE
+    lessons, _ = share_out(data["train"])
+    copies = copies_of_labels(data["train"], len(reader.labels))
+    own = {"train": repeated(lessons, copies), "validation": repeated(data["validation"], copies)}
+    history = fit(reader, own, reader_objective, rates, reader.config.reader_epochs, "reader", repeats=1)
+    calibrate(reader, own["validation"], copies)
     return history
 
 
-def train_agent(agent: Agent, data: Data, objective: Objective | None = None) -> History:
-    """Stage 2: the policies learn, by REINFORCE, where to read and when to stop."""
-    rates: Rates = {agent: RATE}  # from a cold start everything learns now, from every text
-    if not agent.config.cold_start:
-        rates = {agent.stop_policy: RATE, agent.next_policy: RATE}
-        _, data = share_out(data)
-        if len(data["train"]) < 5 * 2000:  # 5 passes over 2,000 texts: a policy would memorise fewer by their summaries
-            for weights in agent.stop_policy[0].weight, agent.next_policy[0].weight:
-                weights.register_hook((weights != 0).mul)  # no gradient where start_policies left a 0, so it stays 0
-    return fit(agent, data, objective or agent_objective, rates, agent.config.epochs, "agent", EPISODES)
+def train_agent(agent: Agent, data: Data, objective: Objective | None = None) -> list[Figures]:
+    """Stage 2: the policies learn, by REINFORCE, where to read and when to stop. Gives each epoch's figures."""
+    if agent.config.cold_start:  # everything learns now, from every text
+        rates: Rates = {agent: RATE}
+        lessons = data["train"]
+    else:
+        rates = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
+        _, spare = share_out(data["train"])
+        measure_states(agent, spare)
+        lessons = PASSES * spare
+    copies = copies_of_labels(data["train"], len(agent.labels))
+    own = {"train": repeated(lessons, copies), "validation": repeated(data["validation"], copies)}
+    return fit(agent, own, objective or agent_objective, rates, agent.config.epochs, "agent")
 
 
-def share_out(data: Data) -> tuple[Data, Data]:
-    """The reader's texts and the policies', which get a fifth of each label's, or about 4,000 if that is fewer.
-
-    A reader is sure of its own training texts after one chunk, so on those the policies would learn to stop there.
-    """
-    every = max(5, len(data["train"]) // 4000)
-    counts = Counter(example.label for example in data["train"])
-    # A rare label is repeated, in validation too, or it would never be named.
-    copies = {label: min(10, math.isqrt(max(counts.values()) // count)) for label, count in counts.items()}
-    validation = [example for example in data.get("validation", []) for _ in range(copies.get(example.label, 1))]
-    turns: Counter[int] = Counter()  # the different texts of each label so far
-    is_spare: dict[bytes, bool] = {}
-    lessons: list[Example] = []
-    spare: list[Example] = []
-    for example in data["train"]:
-        text = example.tokens.numpy().tobytes()
-        if text not in is_spare:  # a repeat goes where the first one went
-            turns[example.label] += 1
-            is_spare[text] = turns[example.label] % every == 0
-        (spare if is_spare[text] else lessons).extend([example] * copies[example.label])
-    # The policies have few texts, so their epoch is five passes. A handful of texts has none to spare.
-    return dict(train=lessons, validation=validation), dict(train=5 * spare or lessons, validation=validation)
-
-
-@torch.no_grad()  # these are starting weights, and nothing is learned
-def start_policies(reader: Agent, examples: list[Example]) -> None:
-    """Fits the untrained policies to what this reader will show them, on `examples` that it hasn't learned from."""
-    stop, where = reader.stop_policy, reader.next_policy
-    width = reader.memory.width  # a state is the summary, then 3 of progress, then the doubt
-    ahead, doubt = width + 1, width + 3  # the columns of the chunks left, and of the doubt
-    some = random.Random(0).sample(examples, min(256, len(examples)))
-    wholes = evaluate(reader, some, [whole_path(example.tokens, reader.config) for example in some])
-    gain = fmean(math.log(whole.confidences[-1] / whole.confidences[0]) for whole in wholes)  # from reading on, in nats
-    reader.stakes = min(1, (max(0, gain) / 0.25) ** 2)  # where one chunk says nearly all, exploring finds only quirks
-    summaries = rollout(reader, [e.tokens[: reader.config.chunk_size] for e in some], most_likely).states[:, 0, :width]
-    # Where to go may depend on a clue that the classifier had no use for, so faint summaries get large weights.
-    magnifying = 0.08 / max(0.003, summaries.std(0, False).mean().item()) if reader.stakes > 0.5 else 0
-    with seeded(reader.config):
-        on_summary = where[0].weight[:, :width].normal_(std=magnifying)
-        where[0].bias[:] = -on_summary @ summaries.mean(0)  # so that the average summary counts as 0
-        # When to stop depends mostly on the doubt, which would drown among the summary's numbers.
-        stop[0].weight.normal_(std=0.3)
-        stop[0].weight[:, :width] = 0
-        on_doubt = stop[0].weight[:, doubt].normal_(std=3)
-        stop[0].bias[:] = on_doubt  # so that each unit, w·(doubt + 1), bends at 64% sure
-    if reader.config.moves == "forward":  # "Stop at the last chunk" is learned first, and would spread to every chunk.
-        stop[0].weight[:8] = 0  # So eight units take that lesson alone:
-        stop[0].bias[:8] = 20  # they fire strongly,
-        stop[0].weight[:8, ahead] = -40  # unless there is a chunk ahead.
-    stop[-1].weight[:] = where[-1].weight[:] = 0  # so that at first only the leaning decides
-    chunks = fmean(len(whole.path) for whole in wholes)  # under R1, lean to read about that many
-    stop[-1].bias[0] = math.log1p(chunks) if reader.config.reward == "r1" else -1.0
+def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
+    """Cross-entropy after every chunk, since the agent may stop after any. The return is the share of right guesses."""
+    paths = [whole_path(text, reader.config) for text in texts]
+    if reader.training and reader.config.moves == "any":  # an order that the reader knew best would draw the agent
+        paths = [random.sample(path, len(path)) for path in paths]
+    episodes = follow(reader, texts, paths)
+    shares = episodes.mask / episodes.mask.sum(1, keepdim=True)  # (B, T)
+    shares = (shares + episodes.last) / 2  # the last step has half, or a late verdict would hardly count
+    loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
+    right = episodes.logits.argmax(2) == labels[:, None]
+    return loss, (shares * right).sum(1), episodes
 
 
 def fit(
-    agent: Agent, data: Data, objective: Objective, rates: Rates, epochs: int | None, stage: str, repeats: int = 0
-) -> History:
-    """Trains for `epochs` or, given None, until validation stalls. Keeps the weights with the best return there."""
-    repeats = repeats or (EPISODES if objective is agent_objective else 1)  # episodes for each training text
+    agent: Agent,
+    data: Data,
+    objective: Objective,
+    rates: Rates,
+    epochs: int | None,
+    stage: str,  # a name, for the figures
+    repeats: int = EPISODES,  # episodes for each training text
+) -> list[Figures]:
+    """The one loop. It trains for `epochs` or until validation stalls, and keeps the weights that did best there."""
+    optimizer = adam(rates)
+    average = twin(agent).eval()  # its weights are a running mean of the agent's, which jitter from batch to batch
+    agent.train()
+    for part in agent.children():  # only what learns has dropout: fresh noise would make a reread pay
+        part.train(agent in rates or part in rates)
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates
-    exploring = EXPLORING if agent.stakes > 0.5 else EXPLORING // 2
-    planned = epochs * epoch_length if epochs else exploring
-    reader_points = 1 if epochs else 5  # a reader is slow to validate, and a student wants the agent's curve
-    points = reader_points if objective is reader_objective else 20  # validations in the planned updates
-    rate_of = {weights: rate for part, rate in rates.items() for weights in part.parameters()}  # a later rate holds
-    groups = [dict(params=[p for p in rate_of if rate_of[p] == rate], lr=rate) for rate in sorted({*rates.values()})]
-    optimizer = torch.optim.Adam(groups, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.1, planned if epochs else SLOWING)
-    history = []
-    curve: list[dict[str, Any]] = []
-    best_weights: dict[str, Tensor] = {}
+    exploring = epochs * epoch_length if epochs else EXPLORING
+    interval = max(25, epoch_length // 4)  # updates between validations
+    memory_span = max(50, epoch_length // 2)
     updates = 0
-
-    def measure() -> dict[str, float]:
-        figures = validate(agent, data["validation"], objective, min(1, updates / planned))
-        if all(figures["return"] >= point["return"] for point in curve[1:]):  # curve[0], before training, is no rival
-            best_weights.update({name: p.data.clone() for name, p in agent.named_parameters() if p.requires_grad})
-        point = {name: figures[name] for name in ("return", "accuracy", "chunks", "entropy")}
-        curve.append(dict(stage=stage, update=updates) | point)
-        bar.set_postfix_str("return {return:.3f}, {accuracy:.1%} at {chunks:.2f} chunks".format(**point), False)
-        agent.train()
-        for part in agent.children():  # only what learns has dropout: fresh noise would make a reread pay
-            part.train(part in rates or any(weights in rate_of for weights in part.parameters()))
-        return figures
-
-    with seeded(agent.config), progress_bar(desc=stage, total=planned if epochs else None) as bar:
-        figures = measure()
+    last_gain = 0
+    best = -math.inf
+    history = []
+    with seeded(agent.config), progress_bar(desc=stage) as bar:
+        figures = validate(average, data["validation"], objective)
+        curve = [{"stage": stage, "update": 0} | figures]
         for epoch in itertools.count(1):
-            records = []
-            for texts, labels in batches(data["train"], agent.config, repeats):
-                loss, returns, episodes = objective(agent, texts, labels, min(1, updates / planned))
+            played = []
+            for to_come, (texts, labels) in countdown(batches(data["train"], agent.config, repeats)):
+                loss, returns, episodes = objective(agent, texts, labels, min(1, updates / exploring))
+                require(loss.isfinite() and returns.isfinite().all(), f"{name_of(objective)} gave a NaN or an infinity")
                 update(optimizer, loss)
-                schedule.step()
                 updates += 1
                 bar.update()
-                records.append((episodes.answers, labels, episodes.mask.sum(1), returns.detach()))
-                if updates - curve[-1]["update"] >= max(planned, updates) // points:
-                    figures = measure()
-            if curve[-1]["update"] < updates:
-                figures = measure()
-            train = summarise(records)
-            history.append(dict(stage=stage, epoch=epoch, train=train, validation={k: figures[k] for k in train}))
-            if epoch == epochs or not epochs and has_stalled(curve, max(PATIENCE, epoch_length), planned):
+                played.append(tally(episodes, labels, returns))
+                draw_towards(agent, average, 1 / min(1 + updates / 5, memory_span))
+                if to_come % interval:
+                    continue
+                figures = validate(average, data["validation"], objective)
+                curve.append({"stage": stage, "update": updates} | figures)
+                bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
+                if figures["return"] > best + GAIN:
+                    last_gain = updates
+                if figures["return"] >= best:
+                    best = figures["return"]
+                    kept = twin(average)
+                    kept_point = curve[-1]
+            history.append({"stage": stage, "epoch": epoch, "train": summarise(played), "validation": figures})
+            has_stalled = updates - last_gain >= max(PATIENCE, epoch_length)
+            if epoch == epochs or (has_stalled and not epochs):
                 break
-    agent.eval().load_state_dict(best_weights, strict=False)
+    agent.eval().load_state_dict(kept.state_dict())
+    kept_point["kept"] = True
     agent.curve = agent.curve + curve
     return history
 
 
-def has_stalled(curve: list[dict[str, Any]], patience: int, planned: int) -> bool:
-    """Whether the last `patience` updates have gained nothing. Policies get the `planned` ones, to explore in."""
-    now = curve[-1]["update"]
-    earlier = [point["return"] for point in curve[1:] if point["update"] <= now - patience]
-    best = max(point["return"] for point in curve[1:])
-    exploring = curve[0]["entropy"] > 0 and now < planned
-    flawless = curve[0]["stage"] == "reader" and curve[-1]["accuracy"] == 1 and now >= FEWEST_UPDATES
-    return flawless or now >= MOST_UPDATES or (not exploring and best < max(earlier, default=-math.inf) + GAIN)
+def countdown(items):
+    items = list(items)
+    return zip(reversed(range(len(items))), items)
+
+
+def adam(rates: Rates) -> torch.optim.Optimizer:
+    rate_of = {weights: rate for part, rate in rates.items() for weights in part.parameters()}  # a later rate holds
+    groups = [{"params": [w for w in rate_of if rate_of[w] == rate], "lr": rate} for rate in set(rates.values())]
+    return torch.optim.Adam(groups, fused=True)
 
 
 def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     """One step down the loss's gradient, which is clipped so that no freak batch can undo the training."""
     optimizer.zero_grad()
-    weights = [p for group in optimizer.param_groups for p in group["params"] if p.requires_grad]
+    weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
     loss.backward(inputs=weights)
     nn.utils.clip_grad_norm_(weights, 1.0)
     optimizer.step()
 
 
+@torch.no_grad()  # an average is no step of learning
+def draw_towards(agent: Agent, average: Agent, share: float) -> None:
+    for weights, mean in zip(agent.parameters(), average.parameters()):
+        if weights.grad is not None:
+            mean.lerp_(weights, share)
+
+
 @torch.no_grad()  # validation must teach nothing
-def validate(agent: Agent, examples: list[Example], objective: Objective, done: float) -> dict[str, float]:
-    agent.eval()
-    records = []
-    entropy = 0.0
-    errors = torch.zeros(len(TEMPERATURES))  # a reader's, at each temperature
-    for texts, labels in batches(examples, replace(agent.config, batch_size=256)):
-        _, returns, episodes = objective(agent, texts, labels, done)
-        records.append((episodes.answers, labels, episodes.mask.sum(1), returns.detach()))
-        entropy += episodes.entropies.sum().item()
-        if objective is reader_objective:
-            errors += torch.stack([episodes.mean_error(labels, t).sum() for t in TEMPERATURES]).cpu()
-    figures = summarise(records) | dict(entropy=entropy / len(examples))
-    if objective is reader_objective:  # its plain cross-entropy rises from overconfidence while it is still improving
-        figures |= {"return": -errors.min().item() / len(examples), "temperature": TEMPERATURES[int(errors.argmin())]}
-    return figures
+def validate(agent: Agent, examples: list[Example], objective: Objective) -> Figures:
+    played = []
+    with seeded(agent.config):  # so that each validation has the same batches
+        for texts, labels in batches(examples, replace(agent.config, batch_size=256)):
+            _, returns, episodes = objective(agent, texts, labels, 1.0)
+            played.append(tally(episodes, labels, returns))
+    return summarise(played)
 
 
-def summarise(records: list[tuple[Tensor, Tensor, Tensor, Tensor]]) -> dict[str, float]:
-    answers, labels, chunks, returns = (torch.cat(column).tolist() for column in zip(*records))
-    return metrics(answers, labels) | {"chunks": fmean(chunks), "return": fmean(returns)}
+def tally(episodes: Episodes, labels: Tensor, returns: Tensor) -> dict[str, list]:
+    columns = {
+        "answer": episodes.answers,
+        "label": labels,
+        "chunks": episodes.mask.sum(1),
+        "return": returns,
+        "entropy": episodes.entropies.sum(1),
+    }
+    return {name: column.tolist() for name, column in columns.items()}
 
 
-def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterator[tuple[Any, Tensor]]:
-    """Shuffled batches of tokens and labels, of like length, with each text `repeats` times."""
+def summarise(played: list[dict[str, list]]) -> Figures:
+    columns = {name: [value for batch in played for value in batch[name]] for name in played[0]}
+    figures = metrics(columns.pop("answer"), columns.pop("label"))
+    return figures | {name: fmean(column) for name, column in columns.items()}
+
+
+@torch.no_grad()  # this measures the reader, and teaches it nothing
+def calibrate(reader: Agent, examples: list[Example], copies: list[int]) -> None:
+    """Makes "90% sure" right nine times in ten, on texts that the reader hasn't learned from."""
+    thoughts = []
+    truths = []
+    with seeded(reader.config):
+        for texts, labels in batches(examples, reader.config):
+            _, _, episodes = reader_objective(reader, texts, labels, 1.0)
+            thoughts.append(episodes.logits[episodes.mask])
+            truths.append(labels.repeat_interleave(episodes.mask.sum(1)))
+    logits = torch.cat(thoughts)
+    labels = torch.cat(truths)
+    rarity = torch.tensor(copies, device=logits.device).log()
+    smoothing = 2 / (len(examples) + 2)  # Platt's: a few texts, though all right, are no ground for certainty
+
+    def error(choice: tuple[float, float]) -> Tensor:
+        temperature, lift = choice
+        return F.cross_entropy((logits + lift * rarity) / temperature, labels, label_smoothing=smoothing)
+
+    temperature, lift = min(itertools.product(TEMPERATURES, LIFTS), key=error)
+    classifier = reader.classifier_policy
+    classifier.offsets += lift * rarity * classifier.temperature
+    classifier.temperature *= temperature
+
+
+@torch.no_grad()  # this measures the reader too
+def measure_states(agent: Agent, examples: list[Example]) -> None:
+    """Finds the mean and the spread of each number of the state, so that the policies see them all on one scale."""
+    with seeded(agent.config):
+        some = random.sample(examples, min(256, len(examples)))
+        episodes = rollout(agent.eval(), [abridged(example.tokens, agent.config) for example in some])
+    states = episodes.states[episodes.mask][:, : len(agent.state_mean)]
+    states = states / agent.state_scale + agent.state_mean
+    agent.state_mean = states.mean(0)
+    agent.state_scale = 1 / (states.std(0, correction=0) + 0.01)
+    width = agent.memory.width
+    agent.state_scale[:width] *= SUMMARY_WEIGHT / math.sqrt(width)  # or its many numbers would drown the rest
+
+
+SUMMARY_WEIGHT = 4
+
+
+def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
+    """The reader's texts and the policies', which get a fifth of each label's, or about 4,000 if that is fewer.
+
+    A reader is sure of its own training texts after one chunk, so on those the policies would learn to stop there.
+    """
+    every = max(5, len(examples) // 4000)
+    turns: Counter[int] = Counter()  # the different texts of each label so far
+    share_of: dict[int, list[Example]] = {}
+    lessons: list[Example] = []
+    spare: list[Example] = []
+    for example in examples:
+        text = hash(tuple(example.tokens.tolist()))
+        if text not in share_of:  # a repeat goes where the first one went
+            turns[example.label] += 1
+            share_of[text] = lessons if turns[example.label] % every else spare
+        share_of[text].append(example)
+    return lessons, spare or lessons  # a handful of texts has none to spare
+
+
+def copies_of_labels(examples: list[Example], labels: int) -> list[int]:
+    """How often to count each label's texts: the square root of its rarity. Or a rare label would never be named."""
+    counts = Counter(example.label for example in examples)
+    even_share = len(examples) / len(counts)
+    rarities = [even_share / counts.get(label, even_share) for label in range(labels)]
+    return [min(10, max(1, round(rarity**0.5))) for rarity in rarities]
+
+
+def repeated(examples: list[Example], copies: list[int]) -> list[Example]:
+    return [example for example in examples for _ in range(copies[example.label])]
+
+
+def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterator[tuple[list[Tensor], Tensor]]:
+    """Shuffled batches of tokens and labels, with each text `repeats` times. Texts of like length go together."""
     config = config.resolved()
-    lengths = [len(example.tokens) * random.uniform(0.7, 1.3) for example in examples]
-    groups = group_by_length(lengths, config.batch_size)
-    for group in random.sample(groups, len(groups)):
-        batch = [examples[i] for i in group for _ in range(repeats)]
-        texts = [example.tokens for example in batch]
-        yield texts, torch.tensor([example.label for example in batch], device=config.device)
+    ordered = sorted(examples, key=lambda example: len(example.tokens) * random.uniform(0.7, 1.3))
+    starts = range(0, len(ordered), config.batch_size)
+    for start in random.sample(starts, len(starts)):
+        texts = []
+        labels = []
+        for example in ordered[start : start + config.batch_size]:
+            texts += [abridged(example.tokens, config)] * repeats
+            labels += [example.label] * repeats
+        yield texts, torch.tensor(labels, device=config.device)
 
 
-def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
-    """Cross-entropy after every chunk of a path, since the agent may stop after any. The last has half the weight."""
-    paths = [whole_path(text, reader.config) for text in texts]
-    if reader.training and reader.config.moves == "any":  # an order that the reader knew best would draw the agent
-        paths = [random.sample(path, len(path)) for path in paths]
-    elif reader.training:  # half the texts are read whole, and half with gaps, as the agent may read them
-        gapped = [[chunk for chunk in path if chunk == 0 or random.random() < 0.6] for path in paths]
-        paths = [random.choice(pair) for pair in zip(paths, gapped)]
-    episodes = follow(reader, texts, paths)
-    losses = episodes.mean_error(labels)
-    return losses.mean(), -losses, episodes
+def abridged(text: Tensor, config: Config) -> Tensor:
+    """HORIZON chunks at most, so that no update is slow: the text's two ends, and a new sample of its middle."""
+    size = config.chunk_size
+    count = math.ceil(len(text) / size)
+    if count <= HORIZON:
+        return text
+    ends = HORIZON // 4
+    middle = random.sample(range(ends, count - ends), HORIZON - 2 * ends)
+    kept = [*range(ends), *sorted(middle), *range(count - ends, count)]
+    return torch.cat([text[chunk * size : (chunk + 1) * size] for chunk in kept])
 
 
 def whole_path(text: Tensor, config: Config) -> list[int]:
     """Every chunk of the text, in order."""
-    return list(range(math.ceil(len(text) / config.chunk_size) or 1))
+    count = math.ceil(len(text) / config.chunk_size)
+    return list(range(max(1, count)))
 
 
 def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episodes:
     """Reads the given chunks in the given order. The stop and next policies are not asked."""
     tokens, lengths = split_into_chunks(texts, agent.config.chunk_size, agent.config.device)
-    path = pad_sequence([torch.tensor(p) for p in paths], True, STOP).to(tokens.device)  # (B, T)
+    path = pad_sequence([torch.tensor(p) for p in paths], batch_first=True, padding_value=STOP)
+    path = path.to(tokens.device)  # (B, T)
     mask = path != STOP
     rows = torch.arange(len(path), device=path.device)[:, None]
     tokens = tokens[rows, path]  # (B, T, L)
@@ -858,20 +984,26 @@ def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episode
     unasked = matrix_flops(agent.stop_policy, agent.next_policy)
     past = None
     summaries = []
-    flops = []
+    step_flops = []
     for t, vector in enumerate(vectors.unbind(1)):
         summary, past = agent.memory(vector, past)
         summaries.append(summary)
-        flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
+        step_flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
     logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
-    answers = pick(logits, mask.sum(1) - 1).argmax(1)
-    return Episodes(path, logits, answers, torch.stack(flops, 1) * mask, stops=torch.zeros_like(path))
+    flops = torch.stack(step_flops, 1) * mask
+    nothing = torch.zeros_like(path)  # there were no choices
+    answers = last_guesses(logits, path)
+    return Episodes(path, logits, answers, flops, in_full_chunks(flops, agent), entropies=nothing, stops=nothing)
 
 
 # ---- 7. Extractors (4.5) -----------------------------------------------------------------------------------------
 # An extractor has a `width` D and three methods: tokenize(text) gives the token ids and where each
 # starts in the text, forward(tokens, lengths) gives (b, D), and flops(lengths) gives (b,).
 # FLOPs are those of the matrix products, two to a multiply-add. The thesis's table 5.2 counts one.
+
+
+WORD_DROPOUT = 0.4  # the share of words that the CNN takes for unknown ones, in training
+DROPOUT = 0.5  # and the share of a chunk's vector that is lost, with any extractor
 
 
 class CNN(nn.Module):
@@ -893,15 +1025,21 @@ class CNN(nn.Module):
         slots = torch.arange(tokens.shape[1], device=tokens.device)
         real = slots < lengths[:, None]  # (b, L) false on padding
         if self.training:  # a reader that memorises its texts is sure at once, and never reads on
-            kept = torch.rand(tokens.shape, device=tokens.device) > 0.2
+            kept = torch.rand(tokens.shape, device=tokens.device) > WORD_DROPOUT
             tokens = tokens * kept
         words = self.embedding(tokens) * real[:, :, None]  # (b, L, 100)
-        matches = self.convolution(words.mT).relu() * real[:, None]  # (b, D, L)
+        # There is no ReLU. Behind one a filter can die, and take with it a clue that only the policies need.
+        matches = self.convolution(words.mT)  # (b, D, L)
+        matches = matches.masked_fill(~real[:, None], NEVER)
         best = matches.max(2).values
-        return F.dropout(best, 0.5, self.training)
+        best = best * (lengths[:, None] > 0)  # an empty text has no match
+        return F.dropout(best, DROPOUT, self.training)
 
     def flops(self, lengths: Tensor) -> Tensor:
         return 2 * lengths * self.convolution.weight.numel()
+
+
+Chunk = tuple[int, ...]  # its token ids
 
 
 class Pretrained(nn.Module):
@@ -913,22 +1051,39 @@ class Pretrained(nn.Module):
         self.tokenizer, self.encoder = parts or load_encoder(config)
         self.precision = config.precision
         self.width = self.encoder.config.hidden_size
-        self.mean = nn.Buffer(torch.zeros(self.width))
+        self.mean = nn.Buffer(torch.zeros(self.width))  # see measure
         self.std = nn.Buffer(torch.ones(self.width))
-        self.fingerprint = ""  # of the weights, once they are frozen
-        self.cache: Any = None  # in training, a dictionary from chunks to their vectors
+        self.fingerprint = fingerprint_of(self.encoder)
+        self.cache: dict[Chunk, Tensor] | None = None  # in training, the vectors so far
+        self.is_frozen = False
         if not config.finetune:
             self.freeze()
 
+    def freeze(self) -> None:
+        """Ends the encoder's learning. From here on a chunk has one vector, which can be cached."""
+        self.encoder.requires_grad_(False)
+        self.encoder.to(getattr(torch, self.precision))
+        self.is_frozen = True
+
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
-        [encoding] = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).encodings
-        return encoding.ids, [start for start, _ in encoding.offsets]
+        [found] = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).encodings
+        special = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
+        ids = []
+        starts = []
+        for token, (start, end) in zip(found.ids, found.offsets):
+            pieces = [token]
+            if token in special:  # XLM-R finds "<s>" in a text all the same, so that is spelt out
+                letters = " ".join(text[start:end])
+                pieces = self.tokenizer(letters, add_special_tokens=False).input_ids
+            ids += pieces
+            starts += [start] * len(pieces)
+        return ids, starts
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         chunks = [tuple(ids[:n]) for ids, n in zip(tokens.tolist(), lengths.tolist())]
-        vectors = self.encode(chunks) if self.cache is None else self.look_up(chunks)
-        standardised = (vectors.to(tokens.device) - self.mean) / self.std
-        return F.dropout(standardised, 0.5, self.training)
+        vectors = self.look_up(chunks).to(tokens.device)
+        standardised = (vectors - self.mean) / self.std
+        return F.dropout(standardised, DROPOUT, self.training)
 
     def flops(self, lengths: Tensor) -> Tensor:
         shape = self.encoder.config
@@ -940,53 +1095,63 @@ class Pretrained(nn.Module):
         attention = 2 * n * n * d
         return 2 * shape.num_hidden_layers * (projections + feed_forward + attention)
 
-    def look_up(self, chunks: list[tuple[int, ...]]) -> Tensor:
-        """A frozen encoder need see each chunk only once."""
-        if new := [chunk for chunk in dict.fromkeys(chunks) if chunk not in self.cache]:
-            self.cache.update(zip(new, self.encode(new).cpu()))
+    def measure(self, chunks: list[Chunk]) -> None:
+        specimens = self.look_up(chunks)
+        self.mean.copy_(specimens.mean(0))
+        self.std.copy_(specimens.std(0, correction=0) + 1e-5)
+
+    def look_up(self, chunks: list[Chunk]) -> Tensor:
+        """With a cache, the encoder need see each chunk only once."""
+        if self.cache is None:
+            return self.encode(chunks)
+        new = [chunk for chunk in dict.fromkeys(chunks) if chunk not in self.cache]
+        if new:
+            vectors = self.encode(new).cpu()
+            self.cache.update(zip(new, vectors))
         return torch.stack([self.cache[chunk] for chunk in chunks])
 
-    def encode(self, chunks: list[Any]) -> Tensor:
+    def encode(self, chunks: list[Chunk]) -> Tensor:
         """Runs the encoder on 64 chunks at a time, shortest first, so that little is padding."""
-        learning = not self.fingerprint
-        self.encoder.train(learning and self.training)
+        self.encoder.train(self.training and not self.is_frozen)
         special = self.tokenizer
         rows = [torch.tensor([special.cls_token_id, *chunk, special.sep_token_id]) for chunk in chunks]
-        order = torch.tensor([len(row) for row in rows]).argsort(stable=True)
+        lengths = torch.tensor([len(row) for row in rows])
+        order = lengths.argsort(stable=True)
         vectors = []
         for group in order.split(64):
-            ids = pad_sequence([rows[i] for i in group], True, special.pad_token_id).to(self.std.device)
-            mask = pad_sequence([torch.ones_like(rows[i]) for i in group], True).to(ids.device)
-            with torch.autocast(ids.device.type, torch.bfloat16, learning and self.precision == "bfloat16"):
-                states = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
-            total = (states.float() * mask[:, :, None]).sum(1)
-            vectors.append(total / mask.sum(1, keepdim=True))
+            ids = pad_sequence([rows[i] for i in group], batch_first=True, padding_value=special.pad_token_id)
+            real = torch.arange(ids.shape[1]) < lengths[group, None]
+            ids = ids.to(self.std.device)
+            real = real.to(self.std.device)
+            states = self.encoder(input_ids=ids, attention_mask=real.long()).last_hidden_state
+            total = (states.float() * real[:, :, None]).sum(1)
+            vectors.append(total / real.sum(1, keepdim=True))
         return torch.cat(vectors)[order.argsort()]
-
-    def freeze(self) -> None:
-        """Ends the encoder's learning. From here on a chunk has one vector, which can be cached."""
-        self.encoder.requires_grad_(False)
-        digest = hashlib.sha256()
-        for weights in self.encoder.parameters():
-            digest.update(weights.cpu().numpy())
-        self.fingerprint = digest.hexdigest()[:16]
-        self.encoder.to(getattr(torch, self.precision))
 
 
 def matrix_flops(*modules: nn.Module) -> int:
-    return sum(2 * p.numel() for module in modules for p in module.parameters() if p.dim() > 1)
+    weights = nn.ModuleList(modules).parameters()
+    return sum(2 * matrix.numel() for matrix in weights if matrix.dim() > 1)
 
 
-# ---- 8. Evaluation, and the rules that the agent has to beat -----------------------------------------------------
+# ---- 8. Evaluation, and the rule that the agent has to beat ------------------------------------------------------
+
+THRESHOLDS = [1 - 0.9**k for k in range(70)] + [math.inf]  # of "sure": from 0 to nearly 1, and then never
 
 
-class Outcome(NamedTuple):  # How one text was read. Each list has an entry for every step.
+class Outcome(NamedTuple):
+    """How one text was read. Each list has an entry for every step."""
+
     path: list[int]
     guesses: list[int]  # the likeliest label after each step; the last is the answer
     confidences: list[float]
     stops: list[float]
+    returns: list[float]  # what the episode would have earned by ending at each step
     step_flops: list[int]
-    flops: int  # their sum
+
+    @property
+    def flops(self) -> int:
+        return sum(self.step_flops)
 
 
 @torch.no_grad()  # nothing is learned here
@@ -994,66 +1159,92 @@ def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | Non
     """Reads each text: by the agent's most likely actions or, if they are given, along `paths`."""
     agent.eval()
     outcomes = {}
-    for group in progress_bar(group_by_length([len(example.tokens) for example in examples], 256), "reading"):
+    for group in progress_bar(group_by_length(examples), "reading"):
         texts = [examples[i].tokens for i in group]
-        episodes = follow(agent, texts, [paths[i] for i in group]) if paths else rollout(agent, texts, most_likely)
+        labels = torch.tensor([examples[i].label for i in group], device=agent.config.device)
+        if paths:
+            episodes = follow(agent, texts, [paths[i] for i in group])
+        else:
+            episodes = rollout(agent, texts, most_likely)
         confidences, guesses = episodes.logits.softmax(2).max(2)
-        tables = episodes.path, guesses, confidences, episodes.stops, episodes.flops
-        for i, steps, *rows in zip(group, episodes.mask.sum(1).tolist(), *(table.tolist() for table in tables)):
-            path, guessed, sureness, stops, flops = (row[:steps] for row in rows)
-            outcomes[i] = Outcome(path, guessed, sureness, stops, flops, sum(flops))
+        returns = returns_by_ending(episodes, labels, agent.config)
+        tables = [episodes.path, guesses, confidences, episodes.stops, returns, episodes.flops]  # Outcome's fields
+        lists = [table.tolist() for table in tables]
+        for row, steps in enumerate(episodes.mask.sum(1).tolist()):
+            outcomes[group[row]] = Outcome(*(table[row][:steps] for table in lists))
     return [outcomes[i] for i in range(len(examples))]
 
 
-def metrics(answers: Any, labels: Any) -> dict[str, float]:
+def returns_by_ending(episodes: Episodes, labels: Tensor, config: Config) -> Tensor:
+    """(B, T) The return under R1 or R2, had the episode ended at each step."""
+    discount = discounts(episodes.cost, config.gamma)
+    if config.reward == "r2":
+        right = episodes.logits.argmax(2) == labels[:, None]
+        return discount * torch.where(right, 1.0, -1.0)
+    paid = (discount * config.alpha * episodes.cost).cumsum(1)
+    return -paid - discount * episodes.cross_entropy(labels)
+
+
+def metrics(answers: Sequence[int], labels: Sequence[int]) -> Figures:
     """Accuracy, and precision, recall and F1 averaged over the labels that occur."""
     said = Counter(answers)
     true = Counter(labels)
     hits = Counter(label for answer, label in zip(answers, labels) if answer == label)
+    occurring = said | true
     return {
         "accuracy": hits.total() / len(labels),
-        "precision": fmean(hits[k] / max(1, said[k]) for k in said | true),
-        "recall": fmean(hits[k] / max(1, true[k]) for k in said | true),
-        "f1": fmean(2 * hits[k] / (said[k] + true[k]) for k in said | true),
+        "precision": fmean(hits[k] / max(1, said[k]) for k in occurring),
+        "recall": fmean(hits[k] / max(1, true[k]) for k in occurring),
+        "f1": fmean(2 * hits[k] / (said[k] + true[k]) for k in occurring),
     }
 
 
-def score(outcomes: list[Outcome], examples: list[Example], names: list[str] | None = None) -> dict[str, Any]:
+def score(outcomes: list[Outcome], examples: list[Example], names: list[str] | None = None) -> Figures:
     """The metrics, the accuracy's standard error, a text's mean chunks and FLOPs and, by `names`, each recall."""
     answers = [outcome.guesses[-1] for outcome in outcomes]
     labels = [example.label for example in examples]
-    figures: dict[str, Any] = metrics(answers, labels)
-    figures["standard_error"] = math.sqrt(figures["accuracy"] * (1 - figures["accuracy"]) / len(examples))
+    figures = metrics(answers, labels)
+    accuracy = figures["accuracy"]
+    figures["standard_error"] = math.sqrt(accuracy * (1 - accuracy) / len(examples))
     figures["chunks"] = fmean(len(outcome.path) for outcome in outcomes)
     figures["flops"] = fmean(outcome.flops for outcome in outcomes)
     if names:
+        true = Counter(labels)
         found = Counter(label for answer, label in zip(answers, labels) if answer == label)
-        figures["recalls"] = {names[label]: found[label] / count for label, count in sorted(Counter(labels).items())}
+        figures["recalls"] = {names[label]: found[label] / true[label] for label in sorted(true)}
     return figures
 
 
-def compare(agent: Agent, reader: Agent, examples: list[Example]) -> dict[str, Any]:
-    """Tests the agent, and rules that get as many FLOPs. They use the reader, which REINFORCE hasn't touched."""
-    outcomes = evaluate(agent, examples)
-    figures = score(outcomes, examples, agent.labels)
-    flops = figures["flops"]
-    paths = [outcome.path for outcome in outcomes]
-    wholes = [whole_path(example.tokens, agent.config) for example in examples]
-    in_order = evaluate(reader, examples, wholes)
-    baselines = {
-        "first": fixed_schedule(reader, examples, in_order, flops, spread=False),
-        "spread": fixed_schedule(reader, examples, in_order, flops, spread=True),
-        "confidence": until_sure(in_order, examples, flops=flops),
-        "replay": score(evaluate(reader, examples, paths), examples)["accuracy"],
+def compare(outcomes: list[Outcome], wholes: list[Outcome], examples: list[Example], names: list[str]) -> Figures:
+    """The agent's outcomes beside the reader's on whole texts, and beside its rival: "read in order until sure"."""
+    figures = score(outcomes, examples, names)
+    figures["behaviour"] = behaviour(outcomes, wholes)
+    return {
+        "agent": figures,
+        "whole": score(wholes, examples),
+        "baselines": {"confidence": until_sure(wholes, examples, flops=figures["flops"])},
     }
-    if agent.config.moves == "any":
-        rng = random.Random(agent.config.seed)
-        shuffled = [rng.sample(whole, len(whole)) for whole in wholes]
-        for name, orders in dict(shuffled=shuffled, backwards=[whole[::-1] for whole in wholes]).items():
-            baselines[name] = until_sure(evaluate(reader, examples, orders), examples, flops=flops)
-    figures["behaviour"] = behaviour(paths, wholes)
-    majority = max(Counter(example.label for example in examples).values()) / len(examples)
-    return dict(agent=figures, whole=score(in_order, examples), baselines=baselines, majority=majority)
+
+
+def compare_returns(outcomes: list[Outcome], wholes: list[Outcome], on_validation: list[Outcome]) -> Figures:
+    """The agent was trained for its return. So its rival gets the threshold with the best return, on validation."""
+    threshold = max(THRESHOLDS, key=functools.partial(return_until_sure, on_validation))
+    mine = fmean(outcome.returns[-1] for outcome in outcomes)
+    return {"agent": mine, "confidence": return_until_sure(wholes, threshold)}
+
+
+def read_whole(reader: Agent, examples: list[Example]) -> list[Outcome]:
+    paths = [whole_path(example.tokens, reader.config) for example in examples]
+    return evaluate(reader, examples, paths)
+
+
+def return_until_sure(outcomes: list[Outcome], threshold: float) -> float:
+    """The mean return of "read on until the confidence reaches the threshold"."""
+    returns = []
+    for outcome in outcomes:
+        sure_steps = (t for t, confidence in enumerate(outcome.confidences) if confidence >= threshold)
+        returns.append(outcome.returns[next(sure_steps, -1)])
+    return fmean(returns)
 
 
 def until_sure(outcomes: list[Outcome], examples: list[Example], chunks: float = 0, flops: float = 0) -> float:
@@ -1076,20 +1267,23 @@ def until_sure(outcomes: list[Outcome], examples: list[Example], chunks: float =
     return right / len(examples)
 
 
-def fixed_schedule(reader: Agent, examples: list[Example], wholes: list[Outcome], flops: float, spread: bool) -> float:
-    """The accuracy of k chunks a text, the first or evenly spread, interpolated to `flops`."""
-    counts = [len(whole.path) for whole in wholes]
-
-    def paths(k: int) -> list[list[int]]:
-        return [[i * max(n, k) // k if spread else i for i in range(min(k, n))] for n in counts]
-
-    k = 1  # the most that `flops` can pay for
-    while k < max(counts) and fmean(sum(w.step_flops[c] for c in p) for w, p in zip(wholes, paths(k + 1))) < flops:
-        k += 1
-    low = score(evaluate(reader, examples, paths(k)), examples)
-    high = score(evaluate(reader, examples, paths(k + 1)), examples)
-    share = max(0, flops - low["flops"]) / (high["flops"] - low["flops"] or math.inf)
-    return low["accuracy"] + share * (high["accuracy"] - low["accuracy"])
+def behaviour(outcomes: list[Outcome], wholes: list[Outcome]) -> Figures:
+    """The commonest paths, and the thesis's name (5.1.1) for a habit shown on most of the texts."""
+    most = 0.8
+    paths = [outcome.path for outcome in outcomes]
+    pairs = [(path, whole.path) for path, whole in zip(paths, wholes)]
+    habits = {
+        "First-Chunk Focus": fmean(path == [0] for path in paths),
+        "Full-Read Tendency": fmean(len(set(path)) >= most * len(whole) for path, whole in pairs),
+        "Skip-Twice Strategy": fmean(path == whole[:10:2] for path, whole in pairs),
+    }
+    names = [name for name, share in habits.items() if share >= most]
+    commonest = Counter(map(tuple, paths)).most_common(4)
+    return {
+        "name": names[0] if names else None,
+        "paths": [{"path": list(path), "share": count / len(paths)} for path, count in commonest],
+        "rereads": fmean(len(set(path)) < len(path) for path in paths),
+    }
 
 
 # ---- 9. The method ends here. Next, its texts: the toy, the two datasets, and their tokens -----------------------
@@ -1097,76 +1291,96 @@ def fixed_schedule(reader: Agent, examples: list[Example], wholes: list[Outcome]
 Rows = list[tuple[str, str]]  # a text and its label
 BENCHMARKS = {"imdb": "stanfordnlp/imdb", "agnews": "fancyzhx/ag_news"}
 MAX_TOKENS = 100_000  # in a text that is read whole
+MAX_VALIDATION = 2000  # texts
+VOCABULARY = 20_000  # words that the CNN knows, at most
 
 
 def toy(count: int, chunks: int = 6, seed: int = 0) -> Rows:
     """Stories of 20 words a chunk. Chunk 0 says which of the next three rooms has the animal."""
     require(chunks >= 4, "a toy text needs 4 chunks or more: the clue and three rooms")
-    rng, rooms, rows = random.Random(seed), ["kitchen", "cellar", "attic"], []
-    things, states = ["lamp", "floor", "clock", "door"], ["old", "cold", "dusty", "quiet"]
+    chance = random.Random(seed)
+    rooms = ["kitchen", "cellar", "attic"]
+    things = ["lamp", "floor", "clock", "door"]
+    states = ["old", "cold", "dusty", "quiet"]
     filler = [f"The {thing} is very {state}." for thing in things for state in states]
+    rows = []
     for _ in range(count):
-        room, animal = rng.choice(rooms), rng.choice(["cat", "dog", "fox", "owl"])
-        parts = [[f"A noise in the {room}!", f"Go and search the {room}."]]
-        found = {room: f"Look, here sits our {animal}!"}
-        parts += [[f"This room is the {here}.", found.get(here, "No animal is in here.")] for here in rooms]
-        parts += [[]] * (chunks - 4)
-        rows.append((" ".join(s for part in parts for s in part + rng.sample(filler, 4 - len(part))), animal))
+        room = chance.choice(rooms)
+        animal = chance.choice(["cat", "dog", "fox", "owl"])
+        openings = [[f"A noise in the {room}!", f"Go and search the {room}."]]  # each chunk's first sentences
+        for here in rooms:
+            found = f"Look, here sits our {animal}!" if here == room else "No animal is in here."
+            openings.append([f"This room is the {here}.", found])
+        openings += [[]] * (chunks - 4)
+        sentences = []
+        for opening in openings:  # a chunk is four sentences of five words
+            sentences += opening + chance.sample(filler, 4 - len(opening))
+        rows.append((" ".join(sentences), animal))
     return rows
 
 
-def load_data(config: Config, rows: Any = None, notes: Any = None) -> tuple[dict[str, Rows], list[str], dict[str, int]]:
-    """Each split's rows, the labels, and how many rows each split could have had. `rows` stand in for a file."""
-    config = config.resolved(own_rows=rows is not None)
-    notes = {} if notes is None else notes  # it gets a file's `columns`, `trained_on`, and the test's `left_out`
-    if config.dataset in ("toy", *BENCHMARKS):
-        require(rows is None and not config.test_file, f"rows and --test-file don't apply to {config.dataset}")
-        splits = load_benchmark(config.dataset, config.data_dir)
-    else:
-        with extras("texts of your own") as files:
-            splits, notes["columns"] = files.training_splits(asdict(config), rows, tidy, digest)
-    labels = sorted({label for split in splits.values() for _, label in split})
-    available = {split: len(splits[split]) for split in splits}
-    size: Any = {name: None if value == "all" else value for name, value in asdict(config).items()}  # [:None] is all
-    pool = splits["train"]
-    splits["train"] = pool[: size["train_size"]]
-    if config.finetune_size:
-        available["finetune"] = len(pool) - len(splits["train"])
-        require(available["finetune"], f"--finetune-size needs texts to spare: give a --train-size under {len(pool):,}")
-        splits["finetune"] = pool[len(splits["train"]) :][: size["finetune_size"]]
-    splits["validation"] = splits["validation"][: min(2000, max(200, len(splits["train"]) // 5))]
-    notes["trained_on"] = {digest(text) for split in splits.keys() - {"test"} for text, _ in splits[split]}
-    if config.test_file:
-        with extras("--test-file") as files:
-            splits["test"], notes["left_out"] = files.rows_to_test(asdict(config), labels, tidy, digest, **notes)
-        available["test"] = len(splits["test"])
-    splits["test"] = splits["test"][: size["test_size"]]
-    return splits, labels, available
-
-
-def load_benchmark(name: str, folder: str) -> dict[str, Rows]:
-    if name == "toy":
+def load_benchmark(config: Config) -> dict[str, Rows]:
+    """All the rows of each split, in an order whose every start is a fair sample."""
+    if config.dataset == "toy":
         return {"train": toy(20_000), "validation": toy(1000, seed=1), "test": toy(5000, seed=2)}
     import datasets  # slow to import, and the toy doesn't need it
 
     datasets.disable_progress_bars()
-    source = Path(os.path.expanduser(folder), name) if folder else BENCHMARKS[name]
-    with refusing(f"can't load {source}", "point --data-dir at a copy, or try --dataset toy", Exception):
-        loaded = datasets.load_dataset(str(source.resolve(True)) if isinstance(source, Path) else source)
+    source = BENCHMARKS[config.dataset]
+    with refusing(f"can't load {config.data_dir or source}", "point --data-dir at a copy, or try --dataset toy"):
+        if config.data_dir:
+            source = str(Path(config.data_dir, config.dataset).expanduser().resolve(strict=True))
+        loaded = datasets.load_dataset(source)
         names = loaded["train"].features["label"].names
-        named = [[(r["text"], names[r["label"]]) for r in loaded[s].to_list()] for s in ("train", "test")]
-    # In the order of their digests, which is as good as a shuffle, and the same in every copy of the dataset.
-    train, test = (sorted((digest(text), text, label) for text, label in rows) for rows in named)
-    tested = {key for key, *_ in test}
-    pool = [next(repeats)[1:] for key, repeats in itertools.groupby(train, lambda row: row[0]) if key not in tested]
-    held_out = min(2000, len(pool) // 5)
-    return {"train": pool[held_out:], "validation": pool[:held_out], "test": [row[1:] for row in test]}
+
+        def by_digest(split: str) -> list[tuple[int, str, str]]:  # as good as a shuffle, and the same in every copy
+            return sorted((digest(row["text"]), row["text"], names[row["label"]]) for row in loaded[split].to_list())
+
+        train = by_digest("train")
+        test = by_digest("test")
+    taken = {key for key, _, _ in test}
+    pool = []
+    for key, text, label in train:
+        if key not in taken:  # neither a test text nor a repeat
+            taken.add(key)
+            pool.append((text, label))
+    held_out = min(MAX_VALIDATION, len(pool) // 5)
+    test_rows = [(text, label) for _, text, label in test]
+    return {"train": pool[held_out:], "validation": pool[:held_out], "test": test_rows}
+
+
+class Corpus(NamedTuple):
+    """The texts of a run."""
+
+    splits: dict[str, Rows]
+    labels: list[str]
+    available: dict[str, int]  # how many rows each split could have had
+
+
+def take_subsets(everything: dict[str, Rows], config: Config) -> Corpus:
+    """As many rows as the settings ask for. Validation gets a fifth as many as training, and 200 at least."""
+    labels = sorted({label for rows in everything.values() for _, label in rows})
+    train = first_rows(everything["train"], config.train_size)
+    validation_size = min(MAX_VALIDATION, max(200, len(train) // 5))
+    validation = first_rows(everything["validation"], validation_size)
+    test = first_rows(everything["test"], config.test_size)
+    available = {split: len(rows) for split, rows in everything.items()}
+    return Corpus({"train": train, "validation": validation, "test": test}, labels, available)
+
+
+def digests_learned(corpus: Corpus) -> set[int]:
+    return {digest(text) for split, rows in corpus.splits.items() if split != "test" for text, _ in rows}
+
+
+def first_rows(rows: Rows, size: int | str) -> Rows:
+    return rows if size == "all" else rows[: int(size)]
 
 
 def tidy(text: str) -> str:
     """With single spaces, one form for each accent, and no lone surrogate, which would crash a tokenizer."""
     encodable = text.encode(errors="replace").decode()
-    return " ".join(unicodedata.normalize("NFC", encodable).replace("<br />", " ").split())
+    composed = unicodedata.normalize("NFC", encodable)
+    return " ".join(composed.replace("<br />", " ").split())
 
 
 def digest(text: str) -> int:
@@ -1189,10 +1403,25 @@ def to_examples(agent: Agent, rows: Rows) -> list[Example]:
         if len(ids) > limit or text != whole:
             require(agent.config.max_tokens, f"{text[:40]!r}... has over {limit:,} tokens: split it, or cut it")
             cut += 1
-        examples.append(Example(text, torch.tensor(ids[:limit], dtype=torch.long), agent.labels.index(label)))
+        tokens = torch.tensor(ids[:limit], dtype=torch.long)
+        examples.append(Example(text, tokens, agent.labels.index(label)))
     if cut:
         say(f"{cut:,} of {len(examples):,} texts are cut at --max-tokens {limit}")
     return examples
+
+
+def vocabulary_of(texts: Iterable[str]) -> list[str]:
+    """The commonest words, in alphabetical order and less those of a single text, so that it gives no text away."""
+    texts_with: Counter[str] = Counter()
+    seen = set()
+    for text in texts:
+        words = frozenset(split_words(tidy(text))[0])
+        if hash(words) not in seen:  # a text's repeats count once
+            seen.add(hash(words))
+            texts_with.update(words)
+    shared = sorted(word for word, count in texts_with.items() if count > 1)
+    commonest = sorted(shared, key=texts_with.__getitem__, reverse=True)[:VOCABULARY]
+    return sorted(commonest)
 
 
 @functools.cache
@@ -1217,327 +1446,251 @@ def split_words(text: str) -> tuple[list[str], list[int]]:
     classes = "".join(map(character_class, text))
     found = list(re.finditer(r"w[wmj]*(?:'w[wmj]*)?|cm*|em*(?:jem*)*|ff?", classes))
     text = text.replace("’", "'")
-    return [text[word.start() : word.end()].lower() for word in found], [word.start() for word in found]
+    words = [text[word.start() : word.end()].lower() for word in found]
+    return words, [word.start() for word in found]
 
 
-# ---- 10. A whole run, and its report -----------------------------------------------------------------------------
+# ---- 10. A whole run: its steps, its report, and its folder ------------------------------------------------------
 
 ENCODERS = {"distilbert": "distilbert/distilbert-base-uncased", "roberta": "FacebookAI/roberta-base"}
-STAGE_2 = {"reward", "alpha", "gamma", "baseline", "entropy", "epochs", "batch_size", "seed", "out"}
-FORMAT = 3  # of model.pt
-RULES = dict(first="the first chunks", spread="evenly spaced chunks", confidence="in order, until sure")
-RULES |= dict(shuffled="in random order, until sure", backwards="from the end, until sure")
-RULES |= dict(replay="the agent's paths, read by stage 1's classifier")
+FORMAT = 4  # of model.pt
 
 
-def run(config: Config, rows: Any = None, objective: Any = None, *parts: Any, **named_parts: Any) -> dict[str, Any]:
-    """Everything, in order, with any rows, objective or Experiment's parts of your own. Gives result.json's dict."""
-    experiment = Experiment(config, rows, *parts, **named_parts)
-    experiment.prepare()
-    experiment.train_reader()
-    experiment.train_agent(objective)
-    with suppress(SkimError):  # if the disk is full, the report still comes, and the second try says so
-        experiment.save()  # now, so that a kill in the test loses no training
-    experiment.test()
-    try:
-        report(experiment.result, experiment.agent, experiment.data["test"])
-    finally:  # even if nobody is reading the report
-        experiment.save()
-    print(f"Saved in {printable(str(experiment.folder))}")
-    return experiment.result
+class Run:
+    """The steps from an untrained agent to a saved one. `complete` takes them all, in order."""
 
+    def __init__(self, untrained: Agent, corpus: Corpus) -> None:
+        self.untrained = untrained
+        self.config = untrained.config
+        self.folder, self.claim = claim_folder(self.config.out, self.config.dataset)
+        self.data = {split: to_examples(untrained, rows) for split, rows in corpus.splits.items()}
+        untrained.record["trained_on"] = torch.tensor(sorted(digests_learned(corpus)))  # for later tests to leave out
+        self.result: Figures = {
+            "config": asdict(self.config),
+            "custom": custom_parts(untrained),
+            "labels": corpus.labels,
+            "sizes": {split: len(rows) for split, rows in corpus.splits.items()},
+            "available": corpus.available,
+        }
 
-class Experiment:
-    """The steps of a run, to call in order. Making one loads the data and builds the untrained agent."""
-
-    def __init__(
-        self, config: Config, rows: Any = None, extractor: Any = None, memory: Any = None, environment: Any = None
-    ) -> None:
-        self.started = time.perf_counter()
-        self.given = config
-        config = self.config = config.resolved(own_rows=rows is not None)
-        if config.finetune or config.extractor not in ("cnn", *ENCODERS) and extractor is None:
-            extras("--finetune, or an encoder of your own,")  # to say now if it is missing
-        notes: dict[str, Any] = dict(columns={})
-        splits, labels, available = load_data(config, rows, notes)
-        texts = [text for text, _ in splits["train"]]
-        self.untrained = build_agent(texts, labels, config, extractor, memory, environment)
-        self.untrained.trained_on, self.untrained.columns = notes.pop("trained_on"), notes["columns"]
-        self.folder = claim_folder(config.out, config.dataset)
-        self.is_saved = False
-        self.data = {split: to_examples(self.untrained, splits[split]) for split in splits}
-        counts = Counter(label for split in splits.values() for _, label in split)
-        self.result: dict[str, Any] = dict(config=asdict(config), custom=custom_parts(self.untrained), left_out=0)
-        self.result |= dict(labels=labels, label_counts={label: counts[label] for label in labels})
-        self.result |= dict(sizes={split: len(splits[split]) for split in splits}, available=available)
-        self.result |= notes | dict(history=[], seconds=dict(prepare=0, train=0, test=0))
+    def complete(self, objective: Objective | None = None) -> Figures:
+        with self.claim:
+            self.prepare()
+            self.train_reader()
+            self.train_agent(objective)
+            with suppress(SkimError):  # if the disk is full, the report still comes, and the second try says so
+                self.save()  # now, so that a kill in the test loses no training
+            self.test()
+            try:
+                self.report()
+            finally:  # even if nobody is reading the report
+                self.save()
+        print(f"\nSaved in {printable(str(self.folder))}")
+        return self.result
 
     def prepare(self) -> None:
-        extractor = self.untrained.extractor
-        if getattr(extractor, "fingerprint", None) == "":  # a pretrained one that isn't frozen yet
-            with extras("--finetune") as files:  # which keeps the result, so that a kill doesn't lose it
-                files.finetune_once(self.untrained, self.data, finetune)
-        if hasattr(extractor, "fingerprint"):
-            prepare_encoder(extractor, self.data, self.config)
-        self._clock("prepare")
+        if is_pretrained(self.untrained.extractor):
+            prepare_encoder(self.untrained.extractor, self.data, self.config)
 
     def train_reader(self) -> None:
         self.reader = twin(self.untrained)
-        self.result["history"] += train_reader(self.reader, self.data)
-        self._clock("train")
+        self.reader_history = train_reader(self.reader, self.data)
+        self.result["history"] = self.reader_history
 
     def train_agent(self, objective: Objective | None = None) -> None:
-        if objective:
-            self.result["custom"]["objective"] = getattr(objective, "__name__", "your own")
-        self.agent = twin(self.untrained if self.config.cold_start else self.reader)
-        self.result["history"] += train_agent(self.agent, self.data, objective)
-        self.result["curve"] = self.reader.curve + self.agent.curve if self.config.cold_start else self.agent.curve
-        self._clock("train")
-
-    def compare(self, split: str) -> dict[str, Any]:
-        """The agent and the rules on any split. Choose settings on "validation", and test once."""
-        return compare(self.agent, self.reader, self.data[split])
+        agent = twin(self.untrained if self.config.cold_start else self.reader)
+        agent.curve = self.reader.curve
+        self.result["history"] = self.reader_history + train_agent(agent, self.data, objective)
+        self.result["curve"] = agent.curve
+        self.result["custom"] = custom_parts(agent) | ({"objective": name_of(objective)} if objective else {})
+        self.agent = agent
 
     def test(self) -> None:
-        self.result |= self.compare("test")
-        self._clock("test")
+        examples = self.data["test"]
+        outcomes = evaluate(self.agent, examples)
+        wholes = read_whole(self.reader, examples)  # by the reader, which REINFORCE hasn't touched
+        self.result |= self.judge(outcomes, wholes, examples)
+
+    def judge(self, outcomes: list[Outcome], wholes: list[Outcome], examples: list[Example]) -> Figures:
+        figures = compare(outcomes, wholes, examples, self.agent.labels)
+        on_validation = read_whole(self.reader, self.data["validation"])
+        figures["returns"] = compare_returns(outcomes, wholes, on_validation)
+        return figures
+
+    def report(self) -> None:
+        report(self.result)
 
     def save(self) -> None:
-        if not self.is_saved and (self.folder / "model.pt").exists():  # another run has got there meanwhile
-            self.folder = claim_folder("", self.config.dataset)
         self.result["config"]["out"] = str(self.folder)
         save(self.agent, self.folder)
-        self.is_saved = True
-        write_whole(self.folder / "result.json", json.dumps(self.result, indent=1).encode(), "model.pt is saved")
-
-    def branch(self, **settings: Any) -> "Experiment":
-        """After train_reader: an experiment with this one's data and reader, and other settings for stage 2."""
-        require(settings.keys() <= STAGE_2, f"a branch shares the reader, so it can change only {sorted(STAGE_2)}")
-        require(not self.config.cold_start or "reward" not in settings, "a cold start's leaning is for one reward")
-        other = copy.deepcopy(self, memo={id(part): part for part in (self.data, self.untrained.extractor)})
-        other.given = replace(self.given, dataset=self.config.dataset, out=settings.pop("out", None), **settings)
-        other.config = other.reader.config = other.untrained.config = other.given.resolved()
-        other.folder, other.is_saved = claim_folder(other.config.out, other.config.dataset), False
-        other.result = {name: value for name, value in other.result.items() if name not in ("agent", "baselines")}
-        other.result["history"] = [epoch for epoch in self.result["history"] if epoch["stage"] == "reader"]
-        other.result |= dict(config=asdict(other.config), custom=custom_parts(other.reader))
-        other.started = time.perf_counter() - sum(other.result["seconds"].values())
-        start_policies(other.reader, share_out(self.data)[0]["validation"])
-        return other
-
-    def _clock(self, stage: str) -> None:  # the time not yet counted goes to this stage
-        self.result["seconds"][stage] += time.perf_counter() - self.started - sum(self.result["seconds"].values())
+        text = json.dumps(self.result, indent=1, allow_nan=False)
+        write_whole(self.folder / "result.json", text.encode(), "model.pt is saved")
+        self.claim.close()  # from here on, the files keep other runs out
 
 
 def build_agent(
-    texts: Any, labels: Any, config: Config, extractor: Any = None, memory: Any = None, environment: Any = None
+    texts: Iterable[str],
+    labels: list[str],
+    config: Config,
+    extractor: Any = None,
+    memory: nn.Module | None = None,
+    environment: type[Environment] | None = None,
 ) -> Agent:
-    """An untrained agent, with any parts of your own. The CNN knows the 20,000 commonest words of `texts`."""
-    with seeded(config.resolved()):
-        if extractor is None and config.extractor == "cnn":
-            words = Counter(word for text in texts for word in split_words(tidy(text))[0])
-            extractor = CNN([word for word, _ in words.most_common(20_000)])
-        elif extractor is None:
-            extractor = Pretrained(config)
-        memory = Memory(extractor.width, config.memory) if memory is None else memory
-        return Agent(extractor, memory, labels, config, environment).to(config.resolved().device)
+    """An untrained agent, with any parts of your own. The CNN gets its vocabulary from `texts`."""
+    config = config.resolved()
+    with seeded(config):
+        if extractor is None:
+            extractor = CNN(vocabulary_of(texts)) if config.extractor == "cnn" else Pretrained(config)
+        if memory is None:
+            memory = Memory(extractor.width, config.memory)
+        return Agent(extractor, memory, labels, config, environment).to(config.device)
 
 
 def load_encoder(config: Config) -> tuple[Any, Any]:
+    """The tokenizer and the encoder. No code is run that comes with a model, and none is fetched as a kernel."""
     import transformers as hf  # slow to import, and the CNN doesn't need it
 
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
     name = ENCODERS.get(config.extractor) or os.path.expanduser(config.extractor)
     remedy = "check its name and the network, or use cnn. For a saved run, --extractor gives its new place"
-    with refusing(f"can't load the model {name}", remedy, Exception):  # kernels would be code fetched from the hub
-        encoder, info = hf.AutoModel.from_pretrained(name, dtype="float32", output_loading_info=True, use_kernels=False)
+    with refusing(f"can't load the model {name}", remedy):
+        encoder, loading = hf.AutoModel.from_pretrained(
+            name, dtype="float32", output_loading_info=True, use_kernels=False, trust_remote_code=False
+        )
         tokenizer = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     encoder.pooler = None  # unused, and often random
-    if find_spec("skim_extras") or config.chunk_size > 500:  # skim's own two need no other check
-        with extras("so long a chunk") as files:
-            files.check_encoder(tokenizer, encoder.eval(), info["missing_keys"], name, config.chunk_size)
+    missing = [key for key in loading["missing_keys"] if not key.startswith("pooler")]
+    is_whole = not missing and len(tokenizer) > 10 and tokenizer.cls_token and not encoder.config.is_encoder_decoder
+    require(is_whole, f"{name} isn't a whole BERT-like encoder with its tokenizer: try distilbert")
+    longest = getattr(encoder.config, "max_position_embeddings", math.inf) - 4  # with room for special tokens
+    require(config.chunk_size <= longest, f"--chunk-size can be {longest} at most with {name}")
     return tokenizer, encoder
 
 
 def prepare_encoder(extractor: Pretrained, data: Data, config: Config) -> None:
     """Fills a frozen encoder's cache, and measures the mean and spread to standardise by."""
-    extractor.cache = {}  # for this run only, unless skim_extras is there to keep it on disk
-    if find_spec("skim_extras") and type(extractor).encode is Pretrained.encode:  # a subclass's vectors may differ
-        with extras("the cache") as files:
-            extractor.cache = files.Cache(extractor.tokenizer, extractor.encoder, extractor.fingerprint, SkimError)
-    for split in [*sorted(data.keys() - {"finetune", "train"}), "train"]:  # what only fine-tuning sees needs no vectors
-        chunks = [tuple(ids.tolist()) for example in data[split] for ids in example.tokens.split(config.chunk_size)]
+    if extractor.cache is None:
+        extractor.cache = {}
+    for split in [split for split in ("validation", "test", "train") if split in data]:
+        pieces = [piece for example in data[split] for piece in example.tokens.split(config.chunk_size)]
+        chunks = [tuple(piece.tolist()) for piece in pieces]
         for start in progress_bar(range(0, len(chunks), 256), f"encoding {split}"):
             extractor.look_up(chunks[start : start + 256])
-    specimens = extractor.look_up(chunks[:10_000])  # of the training texts, which came last
-    extractor.mean.copy_(specimens.mean(0))
-    extractor.std.copy_(specimens.std(0, False) + 1e-5)
+    if not config.finetune:  # which has measured them already
+        extractor.measure(chunks[:10_000])  # of the training texts, which came last
+
+
+def fingerprint_of(encoder: nn.Module) -> str:
+    """A hash of the weights, by which a saved run knows its encoder again."""
+    hashed = hashlib.sha256()
+    for weights in encoder.parameters():
+        hashed.update(weights.detach().cpu().contiguous().numpy())
+    return hashed.hexdigest()[:16]
+
+
+def is_pretrained(extractor: object) -> TypeGuard[Pretrained]:
+    return hasattr(extractor, "fingerprint")  # not isinstance, which fails after a notebook has reloaded this file
 
 
 def twin(agent: Agent) -> Agent:
     """A copy of the agent to train apart. A pretrained extractor is not copied: the two share it."""
-    shared = [agent.extractor] if hasattr(agent.extractor, "fingerprint") else []
-    return copy.deepcopy(agent, memo={id(part): part for part in shared})
+    shared = {id(agent.extractor): agent.extractor} if is_pretrained(agent.extractor) else {}
+    return copy.deepcopy(agent, memo=shared)
+
+
+def report(result: Figures) -> None:
+    settings = result["config"] | result["custom"]
+    training = settings.get("objective", settings["reward"])
+    used = [f"{size:,} of {result['available'][split]:,} {split}" for split, size in result["sizes"].items()]
+    show("Run", f"{settings['dataset']}, {settings['extractor']}, {training}, seed {settings['seed']}")
+    show("Texts", ", ".join(used))
+    mine = result["agent"]
+    whole = result["whole"]
+    show_figures(mine)
+    share = f"The agent uses {mine['flops'] / whole['flops']:.0%} of its FLOPs"
+    show("Whole text", f"{whole['accuracy']:.1%} at {whole['chunks']:.2f} chunks. {share}")
+    show("confidence", f"{result['baselines']['confidence']:.1%} at the agent's FLOPs: in order, until sure")
+    returns = "{agent:.3f} for the agent, and {confidence:.3f} for confidence".format(**result["returns"])
+    show("Return", f"{returns} at its best threshold on validation")
+    habits = mine["behaviour"]
+    paths = [">".join(map(str, one["path"])) + f" ({one['share']:.0%})" for one in habits["paths"]]
+    show("Paths", ", ".join(paths))
+    show("Behaviour", habits["name"] or "none of the three fixed habits that the thesis names")
+
+
+def show_figures(figures: Figures) -> None:
+    accuracy = "{accuracy:.1%} +/- {standard_error:.1%} accuracy".format(**figures)
+    others = "precision {precision:.1%}, recall {recall:.1%}, F1 {f1:.1%}".format(**figures)
+    show("Agent", f"{accuracy}; {others}")
+    show("", f"{figures['chunks']:.2f} chunks and {figures['flops'] / 1e6:,.1f} million FLOPs a text")
+
+
+def show(title: str, text: str, lines: int = 8) -> None:
+    line = printable(f"{title:10} {text}")
+    print(textwrap.fill(line, 100, max_lines=lines, subsequent_indent=" " * 11))
 
 
 def custom_parts(agent: Agent) -> dict[str, str]:
     """The class of each part that the settings wouldn't build. Classes go by name, which outlives a reload."""
-    usual = dict(extractor=CNN if agent.config.extractor == "cnn" else Pretrained, memory=Memory)
-    kinds = dict(extractor=type(agent.extractor), memory=type(agent.memory), environment=agent.environment)
-    return {part: kind.__name__ for part, kind in kinds.items() if repr(kind) != repr(usual.get(part, Environment))}
+    extractor = CNN if agent.config.extractor == "cnn" else Pretrained
+    usual = {"extractor": extractor, "memory": Memory, "environment": Environment}
+    actual = {"extractor": type(agent.extractor), "memory": type(agent.memory), "environment": agent.environment}
+    return {part: name_of(kind) for part, kind in actual.items() if repr(kind) != repr(usual[part])}
 
 
 def save(agent: Agent, folder: str | Path) -> None:
-    """Writes model.pt. It names a frozen encoder, and holds a fine-tuned one with its settings and tokenizer."""
-    extractor = agent.extractor
-    saved: dict[str, Any] = dict(format=FORMAT, config=asdict(agent.config), custom=custom_parts(agent))
-    saved |= dict(labels=agent.labels, columns=agent.columns, trained_on=torch.tensor(sorted(agent.trained_on)).long())
-    vocabulary = list(extractor.ids) if repr(type(extractor)) == repr(CNN) else []
-    saved |= dict(vocabulary=vocabulary, tokeniser=getattr(extractor, "tokeniser", 2), encoder_files={})
-    saved["encoder"] = getattr(extractor, "fingerprint", "")
-    frozen = ("extractor.encoder.",) if saved["encoder"] and not agent.config.finetune else ()
-    saved["weights"] = {name: value.cpu() for name, value in agent.state_dict().items() if not name.startswith(frozen)}
-    if hasattr(extractor, "fingerprint") and find_spec("skim_extras"):
-        with extras("saving an encoder") as files:
-            saved |= files.describe_encoder(extractor, saved["config"], ENCODERS)
-    torch.save(saved, content := io.BytesIO())
+    """Writes model.pt. It names a frozen encoder, and holds a fine-tuned one."""
+    settings = asdict(agent.config)
+    weights = {name: value.cpu() for name, value in agent.state_dict().items()}
+    saved = {"format": FORMAT, "config": settings, "labels": agent.labels, "custom": custom_parts(agent)}
+    if is_pretrained(agent.extractor):
+        saved["encoder"] = agent.extractor.fingerprint
+        place = Path(os.path.expanduser(agent.config.extractor))
+        if agent.config.extractor not in ("cnn", *ENCODERS) and place.is_dir():
+            settings["extractor"] = str(place.resolve())
+        if not agent.config.finetune:
+            weights = {name: value for name, value in weights.items() if not name.startswith("extractor.encoder.")}
+    elif "extractor" not in custom_parts(agent):
+        saved["vocabulary"] = list(agent.extractor.ids)
+    content = io.BytesIO()
+    torch.save(saved | agent.record | {"weights": weights}, content)
     write_whole(Path(os.path.expanduser(folder), "model.pt"), content.getvalue(), "nothing new is saved")
 
 
-def claim_folder(out: str, dataset: str) -> Path:
-    fresh = (Path("runs", f"{Path(dataset).stem}-{n}") for n in itertools.count(1))
-    with refusing(f"can't write to {out or 'runs'}", "choose another --out", OSError):
-        folder = Path(os.path.expanduser(out)) if out else next(path for path in fresh if not path.exists())
-        taken = (folder / "model.pt").exists() or (folder / "result.json").exists()
-        require(not taken, f"{folder} already holds a run: choose another --out, or delete it")
-        folder.mkdir(parents=True, exist_ok=True)
-        require(os.access(folder, os.W_OK), f"can't write to {folder}: choose another --out")
-    return folder
+def claim_folder(out: str | None, dataset: str) -> tuple[Path, ExitStack]:
+    """The folder `out`, or else a new one in runs/, and a claim on it that lasts until it is closed."""
+    for number in itertools.count(1):
+        folder = Path(os.path.expanduser(out or f"runs/{Path(dataset).stem}-{number}"))
+        claim = ExitStack()
+        lock = FileLock(folder / ".claim", thread_local=False)  # the system lifts it if this run is killed
+        with refusing(f"can't write to {folder}", "choose another --out", OSError), suppress(TimeoutError):
+            folder.mkdir(parents=True, exist_ok=True)
+            claim.enter_context(lock.acquire(blocking=False))
+        holds_a_run = (folder / "model.pt").exists() or (folder / "result.json").exists()
+        if lock.is_locked and not holds_a_run:
+            break
+        claim.close()
+        problem = "already holds a run" if holds_a_run else "is in use by another run"
+        require(not out, f"{folder} {problem}: choose another --out")
+    for name in "model", "result":  # what a killed run had half written
+        for part in folder.glob(f"{name}.[0-9]*.part"):
+            part.unlink()
+    return folder, claim
 
 
-def write_whole(path: Path, content: bytes, kept: str) -> None:
-    """Writes all of a file or none of it."""
+def write_whole(path: Path, content: bytes, kept: str, mode: int = 0o666) -> None:
+    """Writes all of a file or none of it. If it fails, its message says what is `kept`."""
     part = path.with_suffix(f".{os.getpid()}.part")
     with refusing(f"can't write {path}", kept, OSError), ExitStack() as afterwards:
         afterwards.callback(part.unlink, missing_ok=True)
         path.parent.mkdir(parents=True, exist_ok=True)
+        part.touch(mode)
         part.write_bytes(content)
         part.replace(path)
 
 
-def behaviour(paths: list[list[int]], wholes: list[list[int]]) -> dict[str, Any]:
-    """The commonest paths, and the thesis's name (5.1.1) for a habit shown on 80% of the texts."""
-    habits = {
-        "First-Chunk Focus": lambda path, whole: path == [0],
-        "Full-Read Tendency": lambda path, whole: len(set(path)) >= 0.8 * len(whole),
-        "Skip-Twice Strategy": lambda path, whole: path == whole[:10:2],
-    }
-    names = (name for name, shows in habits.items() if fmean(map(shows, paths, wholes)) >= 0.8)
-    shares = [{"path": list(path), "share": n / len(paths)} for path, n in Counter(map(tuple, paths)).most_common(4)]
-    rereads = fmean(len(set(path)) < len(path) for path in paths)
-    return {"name": next(names, None), "paths": shares, "rereads": rereads}
-
-
-def report(result: dict[str, Any], agent: Agent, examples: list[Example]) -> None:
-    mine, whole, config = result["agent"], result["whole"], result["config"] | result["custom"]
-    used = ", ".join(f"{n:,} of {result['available'][split]:,} {split}" for split, n in result["sizes"].items())
-    title = f"{config['dataset']}, {config['extractor']}, {config.get('objective', config['reward'])}"
-    print(f"{printable(title)}, seed {config['seed']}. Texts: {used}")
-    show("Labels     " + ", ".join(f"{label} ({n:,})" for label, n in result["label_counts"].items()), 3, 11)
-    show_figures(mine, examples, result["left_out"])
-    share = mine["flops"] / whole["flops"]
-    print("Whole text {accuracy:.1%} at {chunks:.2f} chunks. The agent uses {:.0%} of its FLOPs".format(share, **whole))
-    print(f"No text    {result['majority']:.1%}, the share of the commonest label")
-    for name, accuracy in result["baselines"].items():
-        print(f"{name:10} {accuracy:.1%} at the agent's FLOPs: {RULES[name]}")
-    paths = [f"{'>'.join(map(str, p['path']))} ({p['share']:.0%})" for p in mine["behaviour"]["paths"]]
-    show("Paths      " + ", ".join(paths), indent=11)
-    print(f"Return     {max(p['return'] for p in result['curve'] if p['stage'] == 'agent' and p['update']):.3f}")
-    print(f"Behaviour  {mine['behaviour']['name'] or 'none of the three fixed habits that the thesis names'}\n")
-    # Two traces, if possible of short texts answered right: one at once, and one where reading on changed the answer.
-    short = sorted(examples, key=lambda example: max(len(example.text), 700))[:256]
-    outcomes = evaluate(agent, short)
-    order = sorted(range(len(short)), key=lambda i: outcomes[i].guesses[-1] != short[i].label)
-    at_once = [i for i in order if len(outcomes[i].path) == 1]
-    changed = [i for i in order if outcomes[i].guesses[0] != outcomes[i].guesses[-1]]
-    for i in list(dict.fromkeys(at_once[:1] + changed[:1] + order))[:2]:
-        trace(agent, short[i], outcomes[i])
-
-
-def show_figures(figures: dict[str, Any], examples: list[Example], left_out: int) -> None:
-    print(f"Left out   {left_out:,} test texts that are also in training\n" if left_out else "")
-    accuracy = "{accuracy:.1%} +/- {standard_error:.1%} accuracy".format(**figures)
-    print(f"Agent      {accuracy}; " + "precision {precision:.1%}, recall {recall:.1%}, F1 {f1:.1%}".format(**figures))
-    print(f"           {figures['chunks']:.2f} chunks and {figures['flops'] / 1e6:,.1f} million FLOPs a text")
-    commonest = max(Counter(example.label for example in examples).values())
-    if figures["accuracy"] - figures["standard_error"] <= commonest / len(examples):
-        print("Warning    The agent is no better than always naming the commonest label")
-    if missed := [f"{label} ({recall:.0%})" for label, recall in figures["recalls"].items() if recall <= 0.2]:
-        show("Warning    It never or hardly ever finds these labels (recall): " + ", ".join(missed), 20, 11)
-
-
-def show(line: str, lines: int = 8, indent: int = 0) -> None:
-    print(textwrap.fill(printable(line), 100, max_lines=lines, subsequent_indent=" " * indent))
-
-
-def trace(agent: Agent, example: Example, outcome: Outcome) -> None:
-    """Prints the text with the chunks read in bold or, if this is no terminal, in [[double brackets]]."""
-    said = [f"{agent.labels[guess]} ({sure:.0%})" for guess, sure in zip(outcome.guesses, outcome.confidences)]
-    thoughts = ", then ".join(said[:1] + said[1:][-1:])
-    show(f"Read chunks {outcome.path} and said {thoughts}. The label is {agent.labels[example.label]}.")
-    on, off = ("\033[1m", "\033[0m") if sys.stdout.isatty() else ("[[", "]]")
-    pieces = map(printable, words_by_chunk(agent, example.text))
-    marked = " ".join(on + piece + off if i in outcome.path else piece for i, piece in enumerate(pieces))
-    print(textwrap.fill(marked, 100, max_lines=8) + off * sys.stdout.isatty(), end="\n\n", flush=True)
-
-
-def words_by_chunk(agent: Agent, text: str) -> list[str]:
-    size, limit = agent.config.chunk_size, agent.config.max_tokens or MAX_TOKENS
-    starts = [*agent.extractor.tokenize(text)[1][: limit + 1], len(text)][: limit + 1]
-    cuts = [0, *starts[size:-1:size], starts[-1]]
-    return [text[start:end].strip() for start, end in itertools.pairwise(cuts)]
-
-
-# ---- 11. Beyond the thesis: fine-tuning, saved runs, and the door to skim_extras ---------------------------------
-
-
-def finetune(agent: Agent, data: Data) -> None:
-    """Trains the top of the agent's encoder, then freezes it: one epoch on a few random chunks of each text."""
-    lessons = data.get("finetune") or share_out(data)[0]["train"]  # never the policies' texts
-    with extras("--finetune") as files, seeded(agent.config):
-        files.tune(agent, lessons, update, progress_bar)
-
-
-def load(folder: str | Path, device: str = "auto", precision: str = "auto", *parts: Any, **named_parts: Any) -> Agent:
-    """The agent saved in `folder`. Give new ones of any custom parts, or as `extractor` a moved encoder's place."""
-    with extras("loading a run") as files:
-        saved = files.SavedRun(folder, FORMAT, *parts, **named_parts)
-        config = Config(**saved.settings(device, precision)).resolved()
-        with seeded(config):
-            extractor = saved.new_extractor(config, CNN, Pretrained)
-        return saved.restore(build_agent([], saved.labels, config, extractor, saved.memory, saved.environment))
-
-
-def predictions(agent: Agent, texts: Any, explain: bool = False) -> Iterator[dict[str, Any]]:
-    with extras("predicting") as files:
-        texts = files.texts_of(texts)
-    examples = to_examples(agent, [(text or "", agent.labels[0]) for text in texts])
-    outcomes = (one for start in range(0, len(texts), 256) for one in evaluate(agent, examples[start : start + 256]))
-    for text, example, outcome in zip(texts, examples, outcomes):
-        words = words_by_chunk(agent, example.text) if explain else None
-        yield files.prediction(text, outcome._asdict(), agent.labels, words)
-
-
-def extras(purpose: str) -> Any:
-    """`with extras(...) as files` gives what is about users' files. Its warnings and errors become skim's."""
-    require(find_spec("skim_extras"), f"{purpose} needs skim_extras: put that folder beside skim.py, or install skim")
-    from skim_extras import interface
-
-    return interface.opened(say, SkimError)
-
-
-# ---- 12. Errors, small tools, and the command line ---------------------------------------------------------------
+# ---- 11. Errors, small tools, and the flags ----------------------------------------------------------------------
 
 progress_bar = functools.partial(tqdm, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
 
@@ -1546,17 +1699,18 @@ class SkimError(Exception):
     """A problem that the user can mend. The message gives the cause and the remedy."""
 
 
-def require(condition: Any, message: str) -> None:
+def require(condition: object, message: str) -> None:
     if not condition:
         raise SkimError(message)
 
 
 @contextmanager
 def refusing(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[None]:
-    """Inside, an error of these kinds becomes a SkimError."""
+    """Inside, an error of these kinds, or with none named of any kind, becomes a SkimError."""
+    catching = kinds or (Exception,)
     try:
         yield
-    except kinds as error:
+    except catching as error:
         raise SkimError(f"{problem} ({textwrap.shorten(str(error), 160)}): {remedy}") from error
 
 
@@ -1569,11 +1723,18 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def group_by_length(lengths: list[Any], size: int) -> list[list[int]]:
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", "of your own")
+
+
+def group_by_length(examples: list[Example], size: int = 256) -> list[list[int]]:
     """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
+    long = 1000  # tokens
+    lengths = [len(example.tokens) for example in examples]
     groups: list[list[int]] = []
-    for i in sorted(range(len(lengths)), key=lambda i: lengths[i]):
-        if not groups or (len(groups[-1]) + 1) * max(1000, lengths[i]) > size * 1000:
+    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
+        most = size * long / max(long, lengths[i])
+        if not groups or len(groups[-1]) + 1 > most:
             groups.append([])
         groups[-1].append(i)
     return groups
@@ -1590,7 +1751,7 @@ def seeded(config: Config) -> Iterator[None]:
         yield
 
 
-DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag that is None becomes, by dataset
+DEFAULTS: dict[str, Figures] = {  # what a flag that is None becomes, by dataset
     "toy": dict(alpha=0.2, train_size=4000, test_size=1000),
     "agnews": dict(alpha=0.04, train_size=3000, test_size=1000, max_tokens=400),
     "imdb": dict(alpha=0.025, train_size=1000, test_size=500, max_tokens=400),
@@ -1603,82 +1764,113 @@ DEFAULTS: dict[str, dict[str, Any]] = {  # what a flag that is None becomes, by 
 def with_defaults(given: Config) -> Config:
     by_dataset = DEFAULTS.get(given.dataset, DEFAULTS["file"])
     defaults = by_dataset | DEFAULTS.get(f"{given.dataset} with {given.extractor}", {})
-    config = replace(given, **{name: value for name, value in defaults.items() if getattr(given, name) is None})
-    config.entropy = 2 * config.alpha if config.entropy is None else config.entropy
+    unset = {name: value for name, value in defaults.items() if getattr(given, name) is None}
+    config = replace(given, **unset)
+    if config.entropy is None:
+        config.entropy = 2 * config.alpha
     config.data_dir = config.data_dir or os.environ.get("SKIM_DATA_DIR", "")
-    has_encoder = config.extractor != "cnn"  # only an encoder has enough work for an accelerator
-    present: Any = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    has_encoder = config.extractor != "cnn"  # only an encoder has enough work for an accelerator, or for bfloat16
     if config.device == "auto":
-        config.device = next(name for name in present if present[name]()) if has_encoder else "cpu"
-    require(present[config.device](), f"torch finds no {config.device} device here: use --device cpu")
-    config.precision = choose_precision(config.precision, config.device, has_encoder)
+        config.device = next(filter(works, ["cuda", "mps", "cpu"])) if has_encoder else "cpu"
+    require(works(config.device), f"torch finds no {config.device} device that it can use here: use --device cpu")
+    can_round = has_encoder and has_bfloat16(config.device)
+    require(can_round or config.precision != "bfloat16", "--precision bfloat16 needs an encoder, and hardware for it")
+    if config.precision == "auto":
+        config.precision = "bfloat16" if can_round else "float32"
     return config
 
 
-def choose_precision(asked: str, device: str, has_encoder: bool) -> str:
+@functools.cache
+def works(device: str) -> bool:
+    """Whether torch can compute there. It calls a GPU available even if it has no kernels for so old a card."""
+    if not getattr(torch, device).is_available():
+        return False
+    try:
+        return torch.ones(2, device=device).sum().item() == 2
+    except RuntimeError as error:
+        say(f"the {device} device is passed over: {textwrap.shorten(str(error), 160)}")
+        return False
+
+
+def has_bfloat16(device: str) -> bool:
     """bfloat16 is two or three times as fast where the hardware has it, and a hundred times as slow elsewhere."""
-    features: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
-    in_hardware = features.get("avx512_bf16") or features.get("bf16")  # x86, ARM
-    on_cpu = device == "cpu" and in_hardware and torch.backends.mkldnn.is_available()  # a Mac's torch lacks oneDNN
-    on_gpu = device == "cuda" and torch.cuda.is_bf16_supported(False)
-    usable = has_encoder and (on_cpu or on_gpu)
-    require(usable or asked != "bfloat16", "--precision bfloat16 needs an encoder, and hardware that has it")
-    return "bfloat16" if usable and asked != "float32" else "float32"
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
+    in_hardware = bool(features.get("avx512_bf16") or features.get("bf16"))  # x86, ARM
+    return device == "cpu" and in_hardware and torch.backends.mkldnn.is_available()  # a Mac's torch lacks oneDNN
+
+
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
 
 
 def check_settings(config: Config) -> None:
     """Refuses a setting that is out of range. The rest become plain values, from a flag's text or from a Path, say."""
     for setting in fields(config):
-        name, value, rules = "--" + setting.name.replace("_", "-"), getattr(config, setting.name), setting.metadata
-        if value is None or value == "all" and setting.type == int | str:
-            setattr(config, setting.name, value or setting.default)
+        given = getattr(config, setting.name)
+        is_size = setting.type == int | str
+        if given is None or (is_size and given == "all"):
+            setattr(config, setting.name, given or setting.default)
             continue
-        kind: Any = int if setting.type == int | str else setting.type
-        with refusing(f"{name} can't be {value!r}", "see --help", ValueError, TypeError, OverflowError):
-            setattr(config, setting.name, value := kind(value))
-        low, high = rules.get("low"), rules.get("high", 10**9)
+        name = flag_of(setting.name)
+        with refusing(f"{name} can't be {given!r}", "see --help", ValueError, TypeError, OverflowError):
+            value = converted(given, int if is_size else setting.type)
+        setattr(config, setting.name, value)
+        low = setting.metadata.get("low")
+        high = setting.metadata.get("high", 10**9)
+        choices = setting.metadata.get("choices")
         require(low is None or low <= value <= high, f"{name} must be from {low} to {high}, not {value}")
-        require(value in rules.get("choices", [value]), f"{name} must be one of {rules.get('choices')}")
+        require(choices is None or value in choices, f"{name} must be one of {choices}")
     require(config.extractor != "cnn" or not config.finetune, "--finetune needs a pretrained --extractor")
     require(config.finetune or not config.finetune_size, "--finetune-size needs --finetune")
 
 
-def parse_flags(argv: list[str] | None) -> dict[str, Any]:
+def converted(given: Any, kind: Any) -> Any:
+    """`given` as a `kind`, unless that would change its meaning, as it would that of "false" or of 2.9 epochs."""
+    value = kind(given)
+    if kind is bool:
+        keeps_its_meaning = value == given
+    elif kind is str:
+        keeps_its_meaning = isinstance(given, str | os.PathLike | int)
+    else:
+        keeps_its_meaning = kind is float or isinstance(given, str) or value == given
+    if not keeps_its_meaning or (isinstance(given, bool) and kind is not bool):
+        raise TypeError(f"it takes a value of the type {kind.__name__}")
+    return value
+
+
+def parse_flags(argv: list[str] | None) -> Figures:
     """The flags that were given, and no others."""
     parser = argparse.ArgumentParser("skim", "skim [flags]", "Learns to classify a text from a part of it.")
     for setting in fields(Config):
-        if "group" in (rules := setting.metadata):
+        rules = setting.metadata
+        if "group" in rules:
             group = parser.add_argument_group(rules["group"])
-        by_dataset = ", ".join(f"{name} {d[setting.name]}" for name, d in DEFAULTS.items() if setting.name in d)
-        default = "" if "(default" in rules["help"] else f" (default: {by_dataset or setting.default})"
-        how: Any = dict(action="store_true") if setting.type is bool else dict(choices=rules.get("choices"))
-        group.add_argument("--" + setting.name.replace("_", "-"), help=rules["help"] + default, default=None, **how)
-    return {name: value for name, value in vars(parser.parse_args(argv)).items() if value is not None}
+        meaning = rules["help"]
+        if "(default" not in meaning:
+            by_dataset = [f"{name} {values[setting.name]}" for name, values in DEFAULTS.items() if setting.name in values]
+            meaning += f" (default: {', '.join(by_dataset) or setting.default})"
+        if setting.type is bool:
+            group.add_argument(flag_of(setting.name), help=meaning, action="store_true", default=None)
+        else:
+            group.add_argument(flag_of(setting.name), help=meaning, choices=rules.get("choices"))
+    flags = vars(parser.parse_args(argv))
+    return {name: value for name, value in flags.items() if value is not None}
 
 
-def obey(flags: dict[str, Any]) -> None:
-    """Trains, or with --load predicts or tests. A flag that would change nothing is refused as a likely mistake."""
-    config = Config(**flags)
-    if not config.load and not config.predict:
-        for name in flags:
-            refusal = f"--{name.replace('_', '-')} doesn't apply to"
-            require(name != "alpha" or config.reward == "r1", f"{refusal} --reward r2")
-            require(name != "max_skip" or config.moves == "forward", f"{refusal} --moves any")
-            require(name != "explain", f"{refusal} anything but --predict")
-            about_files = name in ("text_column", "label_column", "encoding", "test_file")
-            require(not about_files or config.dataset not in ("toy", *BENCHMARKS), f"{refusal} {config.dataset}")
-        run(config)
-        return
-    with extras("--load") as files:
-        agent = load(**files.flags_of_loading(flags))
-        if config.predict:
-            for line in predictions(agent, files.texts_to_predict(asdict(config), agent.columns), config.explain):
-                print(json.dumps(line), flush=True)
-            return
-        rows, left_out = files.rows_to_test(asdict(config), agent.labels, tidy, digest, agent.columns, agent.trained_on)
-    examples = to_examples(agent, rows)
-    print(printable(f"{config.load} on {len(rows):,} texts of {config.test_file}"))
-    show_figures(score(evaluate(agent, examples), examples, agent.labels), examples, left_out)
+def refuse_idle_flags(given: Iterable[str], config: Config) -> None:
+    """A flag that would change nothing in training is probably a mistake."""
+    for name in given:
+        refusal = f"{flag_of(name)} doesn't apply to"
+        require(name != "alpha" or config.reward == "r1", f"{refusal} --reward r2")
+        require(name != "max_skip" or config.moves == "forward", f"{refusal} --moves any")
+        require(name != "explain", f"{refusal} anything but --predict")
+        about_files = name in ("text_column", "label_column", "encoding", "test_file")
+        require(not about_files or config.dataset not in ("toy", *BENCHMARKS), f"{refusal} {config.dataset}")
+
+
+# ---- 12. The ways in, and the door to skim_extras, which holds what goes beyond the thesis -----------------------
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -1686,14 +1878,84 @@ def main(argv: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for consoles that can't show every script
     try:
-        obey(parse_flags(argv))
+        flags = parse_flags(argv)
+        config = Config(**flags)
+        if config.load or config.predict:
+            open_door("--load")
+            skim_extras.use_saved_run(flags)
+        else:
+            refuse_idle_flags(flags, config)
+            run(config)
     except BrokenPipeError:  # whoever was reading has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (SkimError, OSError) as error:
-        say(str(error))
+    except (SkimError, OSError, MemoryError) as error:
+        say(str(error) or "out of memory: try fewer or shorter texts")
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def run(
+    config: Config,
+    rows: Iterable[tuple[str, str]] | None = None,
+    objective: Objective | None = None,
+    extractor: nn.Module | None = None,
+    memory: nn.Module | None = None,
+    environment: type[Environment] | None = None,
+) -> Figures:
+    """A whole run, with any rows, objective or parts of your own. Gives what result.json holds."""
+    own_encoder = extractor is None and config.extractor not in ("cnn", *ENCODERS)
+    if has_extras() or has_own_texts(config, rows) or own_encoder or config.finetune:
+        open_door("--finetune, or a file or an encoder of your own,")
+        # An Experiment is a Run that also keeps an encoder's vectors on disk, and reports at more length.
+        return skim_extras.Experiment(config, rows, extractor, memory, environment).complete(objective)
+    corpus = load_data(config)
+    texts = [text for text, _ in corpus.splits["train"]]
+    untrained = build_agent(texts, corpus.labels, config, extractor, memory, environment)
+    return Run(untrained, corpus).complete(objective)
+
+
+def load_data(config: Config, rows: Iterable[tuple[str, str]] | None = None) -> Corpus:
+    """Each split's rows, the labels, and how many rows each split could have had. `rows` stand in for a file."""
+    if has_own_texts(config, rows) or config.finetune_size:
+        open_door("a file of your own")
+        return skim_extras.gather(config, rows).corpus
+    config = config.resolved()
+    return take_subsets(load_benchmark(config), config)
+
+
+def has_own_texts(config: Config, rows: object) -> bool:
+    return rows is not None or config.dataset not in ("toy", *BENCHMARKS) or bool(config.test_file)
+
+
+def predictions(agent: Agent, texts: Iterable[str], explain: bool) -> list[Figures]:
+    open_door("predicting")
+    return list(skim_extras.predictions(agent, texts, explain))
+
+
+def has_extras() -> bool:
+    """Whether skim_extras is there, and would find this very file as `skim`, though it may be running as a script."""
+    this_file = sys.modules[__name__]
+    return find_spec("skim_extras") is not None and sys.modules.setdefault("skim", this_file) is this_file
+
+
+def open_door(purpose: str) -> None:
+    global skim_extras
+    require(has_extras(), f"{purpose} needs skim_extras: put that folder beside skim.py, or install skim")
+    import skim_extras
+
+
+if TYPE_CHECKING:
+    import skim_extras
+    from skim_extras import Experiment, finetune, load  # noqa: F401
+else:
+
+    def __getattr__(name: str) -> object:
+        """skim.Experiment, skim.finetune and skim.load are the package's."""
+        if name not in ("Experiment", "finetune", "load"):
+            raise AttributeError(f"module 'skim' has no attribute {name!r}")
+        open_door(f"skim.{name}")
+        return getattr(skim_extras, name)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,17 @@
-"""What skim needs for users' files, and not for its method: tables, labels, splits, saved runs, the cache, the plot.
+"""What goes beyond the thesis. It builds on skim.py, whose last part is the one door to it.
 
-It never imports skim. It raises ValueError for what a user can mend, and warns through `logging`.
-`interface` lists what skim.py calls. None of it is for other programs, except `python -m skim_extras.plot`.
+    studies/    Experiment and its branches, more rules to compare with, and the longer report
+    reading/    users' files, and values from their programs
+    encoders/   users' encoders, fine-tuning, and the cache on disk
+    saved/      loading a run of any format, and predicting with it
+    plot.py     learning curves, and accuracy against chunks
+    helpers.py  what exercises/ and experiments/ share with skim
 """
+
+from .encoders.tuning import finetune
+from .saved.loading import load
+from .saved.predicting import predictions, use_saved_run
+from .studies.corpus import gather
+from .studies.experiment import Experiment
+
+__all__ = ["Experiment", "finetune", "gather", "load", "predictions", "use_saved_run"]

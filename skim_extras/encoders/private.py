@@ -3,31 +3,24 @@
 import contextlib
 import hashlib
 import json
-import logging
 import os
 import re
 from pathlib import Path
-from typing import Any
 
-from .files import refusal
-
-log = logging.getLogger(__name__)
+from skim import refusing
 
 OUR_FILES = re.compile(r"(vectors|finetuned)-[0-9a-f]{16}\..*")
-READABLE_FILES = re.compile(r"[0-9a-f]{16}-(float32|bfloat16)\.sqlite(-journal)?")  # these hold each chunk's token ids
 
 
-def private_file(kind: str, made_from: Any, suffix: str) -> Path:
+def private_file(kind: str, made_from: object, suffix: str) -> Path:
     """The place for what `made_from` decides. The folder exists, and all of skim's files in it are private."""
     folder = Path(os.path.expanduser(os.environ.get("SKIM_CACHE_DIR") or "~/.cache/skim"))
     name = hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
     path = folder / f"{kind}-{name}{suffix}"
-    try:
+    with refusing(f"can't use {folder} for the cache", "set SKIM_CACHE_DIR to another folder", OSError):
         make_private(folder)
         with contextlib.suppress(FileNotFoundError):
             path.chmod(0o600)  # which fails if another account has made it
-    except OSError as error:
-        raise refusal(f"can't use {folder} for the cache", error, "set SKIM_CACHE_DIR to another folder") from error
     return path
 
 
@@ -36,10 +29,7 @@ def make_private(folder: Path) -> None:
     is_ours_alone = True
     for path in folder.iterdir():
         try:
-            if READABLE_FILES.fullmatch(path.name):
-                path.unlink()
-                log.warning(f"deleted {path}, an older cache from which texts could be read back")
-            elif OUR_FILES.fullmatch(path.name):
+            if OUR_FILES.fullmatch(path.name):
                 path.chmod(0o600)
             else:
                 is_ours_alone = False

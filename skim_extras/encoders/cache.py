@@ -2,35 +2,39 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
 from zlib import crc32
 
 import torch
 from torch import Tensor
 
-from .encoders import traits_of
-from .files import refusal
+import skim
+from skim import Chunk, Pretrained
+
+from .checks import traits_of
 from .private import private_file
 
 MAX_HELD = 500_000_000  # bytes of vectors in memory
-Chunk = tuple[int, ...]  # token ids
 
 
-class Cache:
-    """A dictionary from a chunk to its vector. The file knows a chunk only by a digest, so it holds no words.
+def keep_on_disk(extractor: Pretrained) -> None:
+    """Gives a frozen encoder the cache on disk, unless it is of a subclass, whose vectors may differ."""
+    if type(extractor).encode is skim.Pretrained.encode:
+        extractor.cache = Cache(extractor)
 
-    It is used all through training, far from any caller that could translate its errors, so it is told their type.
+
+class Cache(dict[Chunk, Tensor]):
+    """A dictionary that holds its first vectors, and finds the rest in a file.
+
+    The file knows a chunk only by a digest, so it holds no words.
     """
 
-    def __init__(
-        self, tokenizer: Any, encoder: Any, fingerprint: str, error_type: type[Exception] = ValueError
-    ) -> None:
-        self.error_type = error_type
-        self.held: dict[Chunk, Tensor] = {}  # the first vectors
-        made_from = [fingerprint, str(encoder.dtype), traits_of(tokenizer, encoder)]
+    def __init__(self, extractor: Pretrained) -> None:
+        super().__init__()
+        encoder = extractor.encoder
+        made_from = [extractor.fingerprint, str(encoder.dtype), traits_of(extractor.tokenizer, encoder)]
         self.path = private_file("vectors", made_from, ".sqlite")
         with self.refusing():
             self.path.touch(0o600)  # SQLite gives its journal the same mode
@@ -41,18 +45,16 @@ class Cache:
         database.execute("CREATE TABLE IF NOT EXISTS chunks (digest BLOB PRIMARY KEY, vector, checksum)")
         return database
 
-    def __contains__(self, chunk: Chunk) -> bool:
-        return self.get(chunk) is not None
+    def __contains__(self, chunk: object) -> bool:
+        return super().__contains__(chunk) or (isinstance(chunk, tuple) and self.read(chunk) is not None)
 
-    def __getitem__(self, chunk: Chunk) -> Tensor:
-        vector = self.get(chunk)
+    def __missing__(self, chunk: Chunk) -> Tensor:
+        vector = self.read(chunk)
         if vector is None:
             raise KeyError(chunk)
         return vector
 
-    def get(self, chunk: Chunk) -> Tensor | None:
-        if chunk in self.held:
-            return self.held[chunk]
+    def read(self, chunk: Chunk) -> Tensor | None:
         key = key_of(chunk)
         with self.refusing():
             rows = self.database.execute("SELECT vector, checksum FROM chunks WHERE digest = ?", [key]).fetchall()
@@ -63,7 +65,7 @@ class Cache:
                 raise sqlite3.DatabaseError("it is damaged")
         return self.hold(chunk, torch.frombuffer(bytearray(blob), dtype=torch.float32))
 
-    def update(self, vectors: Iterable[tuple[Chunk, Tensor]]) -> None:
+    def update(self, vectors: Iterable[tuple[Chunk, Tensor]]) -> None:  # type: ignore[override]
         """Adds all of them or, after a kill, none."""
         rows = []
         for chunk, vector in vectors:
@@ -73,20 +75,16 @@ class Cache:
             self.database.executemany("INSERT OR IGNORE INTO chunks VALUES (?, ?, ?)", rows)
 
     def hold(self, chunk: Chunk, vector: Tensor) -> Tensor:
-        if len(self.held) * vector.nbytes < MAX_HELD:
-            self.held[chunk] = vector
+        if len(self) * vector.nbytes < MAX_HELD:
+            self[chunk] = vector
         return vector
 
-    @contextmanager
-    def refusing(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            message = refusal(f"can't use the cache {self.path}", error, "delete it, or set SKIM_CACHE_DIR")
-            raise self.error_type(str(message)) from error
+    def refusing(self) -> AbstractContextManager[None]:
+        remedy = "delete it, or set SKIM_CACHE_DIR"
+        return skim.refusing(f"can't use the cache {self.path}", remedy, sqlite3.Error, OSError)
 
-    def __getstate__(self) -> dict[str, Any]:  # a copy of an agent opens the file for itself
-        return dict(error_type=self.error_type, held={}, path=self.path)
+    def __getstate__(self) -> dict[str, object]:  # a copy of an agent opens the file for itself
+        return {"path": self.path}
 
     def __del__(self) -> None:
         if "database" in vars(self):

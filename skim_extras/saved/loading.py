@@ -1,0 +1,138 @@
+"""Opens model.pt in any of its formats, and checks it against the parts that it is loaded with."""
+
+import os
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import skim
+from skim import Agent, Config, Environment, Figures, Pretrained, refusing, require
+
+from ..encoders.checkpoints import read_archive
+from ..encoders.checks import changed_traits, traits_of, unpack_encoder
+from . import earlier
+
+BORROWED = "extractor.encoder."  # the weights of a frozen encoder, which a run names and doesn't hold
+RECORD = ("columns", "trained_on", "encoder_traits", "encoder_files")  # what an agent carries from file to file
+EARLIER_RECORD = ("network", "tokeniser", "vocabulary", "custom")  # and what skim.save can't tell of an earlier one
+
+
+def load(
+    folder: str | Path,
+    device: str = "auto",
+    precision: str = "auto",
+    extractor: nn.Module | str | Path | None = None,
+    memory: nn.Module | None = None,
+    environment: type[Environment] | None = None,
+) -> Agent:
+    """The agent saved in `folder`. Give new ones of any custom parts, or as `extractor` a moved encoder's place."""
+    path = Path(os.path.expanduser(folder), "model.pt")
+    saved = read_model(path)
+    if isinstance(extractor, str | Path):
+        move_encoder(saved, str(extractor), path)
+        extractor = None
+    given = {"extractor": extractor, "memory": memory, "environment": environment}
+    for part, kind in saved["custom"].items():
+        argument = f"{part}={kind}" if part == "environment" else f"{part}={kind}(...)"
+        require(given[part] is not None, f"{path} has a custom {part}: load it with skim.load(folder, {argument})")
+    if precision == "auto" and saved["config"]["precision"] == "float32":
+        precision = "float32"  # only a run that was trained in bfloat16 predicts in it
+    config = Config(**saved["config"] | {"device": device, "precision": precision}).resolved()
+
+    with skim.seeded(config):  # so that the caller's random numbers are left alone
+        agent = untrained(saved, config, extractor, memory, environment)
+    restore(agent, saved, path)
+    return agent.to(config.device).eval()
+
+
+def read_model(path: Path) -> Figures:
+    """What the file holds, with every key that any format has."""
+    remedy = "it is missing, damaged, or not a run's folder"
+    saved = read_archive(path, remedy)
+    require(isinstance(saved, dict) and isinstance(saved.get("format"), int), f"can't load {path}: {remedy}")
+    require(saved["format"] <= skim.FORMAT, f"{path} was saved by a newer skim: install that one")
+    require(saved.keys() >= {"config", "labels", "weights"} and saved["weights"], f"can't load {path}: {remedy}")
+    absent: Figures = {
+        "network": 1 if saved["format"] < 4 else 2,
+        "tokeniser": 1 if saved["format"] == 1 else 2,
+        "vocabulary": [],
+        "custom": {},
+        "columns": columns_by_flags(saved["config"]),
+        "trained_on": torch.tensor([]),
+        "encoder": "",
+        "encoder_traits": {},
+        "encoder_files": {},
+    }
+    return absent | saved
+
+
+def columns_by_flags(settings: Figures) -> dict[str, str]:
+    """Formats 1 and 2 have only the flags that chose the columns. A name holds for another file, and a number doesn't."""
+    flags = {kind: (settings.get(f"{kind}_column") or "").strip() for kind in ("text", "label")}
+    return {kind: flag for kind, flag in flags.items() if flag and not flag.isdecimal()}
+
+
+def move_encoder(saved: Figures, place: str, path: Path) -> None:
+    is_borrowed = saved["config"]["extractor"] != "cnn" and not saved["encoder_files"]
+    require(is_borrowed, f"--extractor doesn't apply to {path}, which holds its whole extractor")
+    require(place != "cnn", f"{path} needs its encoder, not cnn")
+    saved["config"]["extractor"] = place
+
+
+def untrained(
+    saved: Figures,
+    config: Config,
+    extractor: nn.Module | None,
+    memory: nn.Module | None,
+    environment: type[Environment] | None,
+) -> Agent:
+    """A network of the run's shape, from the caller's parts where there are any."""
+    if extractor is None and config.extractor == "cnn":
+        sort_vocabulary(saved)
+        cnn = earlier.FirstCNN if saved["tokeniser"] == 1 else skim.CNN
+        extractor = cnn(saved["vocabulary"])
+    elif extractor is None:
+        files = saved["encoder_files"]
+        extractor = Pretrained(config, unpack_encoder(files) if files else None)
+    agent = skim.build_agent([], saved["labels"], config, extractor, memory, environment)
+    if saved["network"] == 1:
+        return earlier.Agent(agent.extractor, agent.memory, agent.labels, config, environment)
+    return agent
+
+
+def sort_vocabulary(saved: Figures) -> None:
+    """Before format 4, rare words stood in the order of their sentences. A run that is saved again must not show it."""
+    words = saved["vocabulary"]
+    order = sorted(range(len(words)), key=words.__getitem__)
+    table = saved["weights"].get("extractor.embedding.weight")
+    if table is not None and len(table) == len(words) + 1:  # else the run doesn't fit, and is refused later
+        saved["vocabulary"] = [words[i] for i in order]
+        saved["weights"]["extractor.embedding.weight"] = table[[0, *(i + 1 for i in order)]]  # 0 is any other word
+
+
+def restore(agent: Agent, saved: Figures, path: Path) -> None:
+    """Gives the untrained network all that the run learned and remembers."""
+    extractor = agent.extractor
+    weights: dict[str, Tensor] = saved["weights"]
+    if saved["format"] < 4:
+        weights = earlier.renamed(weights, agent)
+    if skim.is_pretrained(extractor) and not agent.config.finetune:
+        check_unchanged(extractor, saved, path)
+        weights = extractor.encoder.state_dict(prefix=BORROWED) | weights
+    remedy = "it doesn't fit this network. If it has a custom part, give skim.load one like it"
+    with refusing(f"can't load {path}", remedy, RuntimeError):
+        agent.load_state_dict(weights)
+    if skim.is_pretrained(extractor) and not extractor.is_frozen:
+        extractor.fingerprint = saved["encoder"] or extractor.fingerprint  # of the weights before they were rounded
+        extractor.freeze()
+    names = RECORD + EARLIER_RECORD if saved["network"] == 1 else RECORD
+    agent.record = {name: saved[name] for name in names}
+
+
+def check_unchanged(extractor: Pretrained, saved: Figures, path: Path) -> None:
+    changes = [] if extractor.fingerprint == saved["encoder"] else ["weights"]
+    if saved["encoder_traits"]:
+        changes += changed_traits(saved["encoder_traits"], traits_of(extractor.tokenizer, extractor.encoder))
+    problem = f"{saved['config']['extractor']} has changed since {path} was trained"
+    require(not changes, f"{problem}, in its {', '.join(changes[:5])}: restore it, or train again")

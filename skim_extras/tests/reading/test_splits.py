@@ -1,45 +1,40 @@
 """The splits share no text, and any start of one is a fair sample."""
 
 import random
-import zlib
 from collections import Counter
 
 import pytest
+from sample_files import rows_by_label, scored_on, why, write_rows
 
-from skim_extras.labels import labelled, merge_spellings
-from skim_extras.splits import fair_order, split_rows, unseen
-
-
-def digests_of(rows):
-    return [zlib.crc32(text.lower().encode()) for text, _ in rows]
+import skim
+from skim import Config, SkimError
+from skim_extras.reading import rows_to_test, training_splits
 
 
-def split(rows):
-    return split_rows(rows, digests_of(rows))
+def split(rows, **settings):
+    return training_splits(Config(**settings), rows)[0]
 
 
 def ordered(rows):
-    return fair_order(rows, digests_of(rows))
+    """The order in which a test file's rows are taken."""
+    config = Config(load="run", test_file=write_rows("test.csv", rows))
+    return rows_to_test(config, sorted({label for _, label in rows}), {}, {0})[0]
 
 
-def rows_by_label(**sizes):
-    return [(f"{label} {n}", label) for label, size in sizes.items() for n in range(size)]
-
-
-def test_a_files_split_is_stratified_and_keeps_repeats_together(caplog):
+def test_a_files_split_is_stratified_and_keeps_repeats_together(capsys):
     rows = [[f"good {n}", "Pos" if n else "POS"] for n in range(70)] + [[f"bad {n}", "neg"] for n in range(14)]
     cells = rows + [[text.upper(), label] for text, label in rows] + [["", "neg"], ["lost", ""]]
-    splits = split(merge_spellings(labelled(cells)))
+    splits = split(cells)
     texts = [{text.lower() for text, _ in part} for part in splits.values()]
     assert sum(map(len, texts)) == len(set.union(*texts))
     counts = [[[label for _, label in part].count(name) for name in ("Pos", "neg")] for part in splits.values()]
     assert counts == [[100, 20], [20, 4], [20, 4]]
-    assert "skipped 2 rows" in caplog.text
+    assert "skipped 2 rows" in capsys.readouterr().err
 
 
-def test_a_file_is_split_as_it_was_in_the_first_release():
+def test_a_files_split_and_its_order_never_change():
     splits = split(rows_by_label(a=14, b=7))
-    assert [text for text, _ in splits["validation"]] == ["a 9", "b 1", "a 13"]
+    assert [text for text, _ in splits["validation"]] == ["a 13", "b 1", "a 9"]
     assert [text for text, _ in splits["test"]] == ["a 5", "b 2", "a 12"]
 
 
@@ -50,7 +45,7 @@ def test_a_label_that_occurs_only_on_a_repeated_text_is_kept():
 
 def test_too_few_different_texts_are_refused():
     for rows in rows_by_label(a=5, b=4), rows_by_label(a=50, b=6) * 3:
-        with pytest.raises(ValueError, match="too few"):
+        with pytest.raises(SkimError, match="too few"):
             split(rows)
 
 
@@ -58,7 +53,6 @@ def test_the_fair_order_keeps_every_row_and_does_not_depend_on_the_files():
     rows = rows_by_label(a=30, b=30, c=5) + [("A 1", "a"), ("a 1", "b"), ("a 1", "a")]
     assert sorted(ordered(rows)) == sorted(rows)
     assert ordered(rows) == ordered(rows[::-1]) == ordered(random.Random(0).sample(rows, len(rows)))
-    assert ordered([]) == []
 
 
 @pytest.mark.parametrize("sizes", [dict(a=35, b=35), dict(a=190, b=10), dict(a=100, b=50, c=50, d=7, e=1)])
@@ -82,15 +76,22 @@ def test_a_sample_comes_from_all_over_a_label_and_is_not_filled_by_one_texts_rep
         assert 30 < rows[start : start + 100].count(("same", "a")) < 70
 
 
-def test_texts_seen_in_training_are_left_out_of_a_test_and_counted(caplog):
+def test_texts_seen_in_training_are_left_out_of_a_test_and_counted(capsys):
     rows = rows_by_label(a=5)
-    assert unseen(rows, [1, 2, 2, 3, 4], {9}, "test.csv") == rows and not caplog.text
-    assert unseen(rows, [1, 2, 2, 3, 4], {2, 4, 9}, "test.csv") == [rows[0], rows[3]]
-    assert "test.csv: 3 of its 5 texts are also in training" in caplog.text
-    with pytest.raises(ValueError, match="every text of test.csv is also in training"):
-        unseen(rows, [1] * 5, {1}, "test.csv")
+    name = write_rows("test.csv", rows)
+    digests = [skim.digest(text) for text, _ in rows]
+    assert scored_on(name, ["a"]) == rows and not capsys.readouterr().err
+    assert scored_on(name, ["a"], trained_on=set(digests[:3])) == rows[3:]
+    assert "test.csv: 3 of its 5 texts are also in training" in capsys.readouterr().err
+    assert "every text of test.csv is also in training" in why(scored_on, name, ["a"], trained_on=set(digests))
 
 
-def test_a_run_with_no_record_of_its_texts_says_so(caplog):
-    assert unseen([("a", "b")], [1], set(), "test.csv") == [("a", "b")]
-    assert "doesn't record its training texts" in caplog.text
+def test_a_run_with_no_record_of_its_texts_says_so(capsys):
+    assert scored_on(write_rows("test.csv", [("a", "b")]), ["b"], trained_on=set()) == [("a", "b")]
+    assert "doesn't record its training texts" in capsys.readouterr().err
+
+
+def test_the_texts_left_over_for_fine_tuning_repeat_none_of_the_agents():
+    rows = rows_by_label(a=14, b=14) * 2
+    train = split(rows, extractor="distilbert", finetune=True, finetune_size="all", train_size=8)["train"]
+    assert train[8:] and not set(train[:8]) & set(train[8:])

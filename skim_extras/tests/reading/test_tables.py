@@ -4,56 +4,39 @@ import csv
 import gzip
 import io
 import json
-import os
 import random
 import re
-import shlex
-import shutil
-import subprocess
 import sys
 import tarfile
 import tracemalloc
 from pathlib import Path
 
+import pandas
 import pytest
+from sample_files import as_csv, as_parquet, predicted, why, write
 
-from skim_extras import files
-from skim_extras.tables import read_table
-
-needs_a_shell = pytest.mark.skipif(not shutil.which("sh"), reason="pastes a remedy into a POSIX shell")
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+from skim import SkimError
+from skim_extras.reading import files
+from skim_extras.reading.columns import Wanted
+from skim_extras.reading.formats import read_table
 
 
-def read_with_names(content, name="file.csv", kinds=("text", "label"), encoding="utf-8-sig", remembered=None, **flags):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_table(name, {kind: flags.get(f"{kind}_column") for kind in kinds}, encoding, remembered)
+def read_with_names(content, name="file.csv", encoding="utf-8-sig", remembered=None, **flags):
+    """The texts and labels as they are before any check of the labels, and the names of their columns."""
+    remembered = remembered or {}
+    wanted = [Wanted(kind, flags.get(f"{kind}_column", ""), remembered.get(kind, "")) for kind in ("text", "label")]
+    table = read_table(write(name, content), encoding, wanted, "train")
+    return [list(cells) for cells in table.rows if cells], table.columns
 
 
-def read(*arguments, **settings):
-    return read_with_names(*arguments, **settings)[0]
+def read(content, name="file.csv", kinds=("text", "label"), encoding="utf-8-sig", remembered=None, **flags):
+    if "label" in kinds:
+        return read_with_names(content, name, encoding, remembered, **flags)[0]
+    return [[text] for text in predicted(write(name, content), remembered, encoding=encoding, **flags)]
 
 
 def refusal(*arguments, **settings):
-    with pytest.raises(ValueError) as refused:
-        read(*arguments, **settings)
-    return str(refused.value)
-
-
-def as_csv(*rows):
-    file = io.StringIO()
-    csv.writer(file).writerows(rows)
-    return file.getvalue()
-
-
-def as_parquet(columns, **options):
-    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    file = io.BytesIO()
-    parquet.write_table(pyarrow.table(columns), file, **options)
-    return file.getvalue()
+    return why(read, *arguments, **settings)
 
 
 # ---- Tables, JSON Lines and plain text ---------------------------------------------------------------------------
@@ -64,7 +47,7 @@ def test_random_rows_in_any_form_are_read_back(seed):
     rng = random.Random(seed)
     pieces = ["good", "NA", "007", "1e3", "null", "é", "日本", "Привет", ",", ";", "\t", '"', "\n", " ", "{", "\u2028"]
     rows = [[f"x{''.join(rng.choices(pieces, k=5))}y", rng.choice(["0", "01", "NA", "né"])] for _ in range(12)]
-    header = [rng.choice(["text", " Review ", "MESSAGE"]), rng.choice(["label", "Sentiment ", "CLASS"]), "id", ""]
+    header = [rng.choice(["text", "Review ", "MESSAGE"]), rng.choice(["label", "Sentiment ", "CLASS"]), "id", ""]
     order, form, end = rng.sample(range(4), 4), rng.choice(",;\tj"), rng.choice(["\n", "\r\n", "\r"])
     table = [[row[i] for i in order] for row in [header] + [[*row, "7", ""] for row in rows]]
     file = io.StringIO()
@@ -125,12 +108,13 @@ def test_a_text_that_holds_a_columns_name_is_not_taken_for_the_header():
     ("text,label\ngood,a\nwell, no,b\n", {}, "line 3.*more cells"),
     ('{"text": "a", "label": "b"}\n{"text": "a\n', {}, "line 2"),
     ('{"text": "a", "label": "b"}\n[1]\n', {}, "line 2"),
-    ("text,label\ncafé,a".encode("cp1252"), {}, "--encoding cp1252"),
+    ("text,label\ncafé,a".encode("cp1252"), {}, "--encoding.*cp1252"),
     ("text,label", dict(encoding="klingon"), "--encoding"),
+    ("text,label", dict(encoding="hex"), "--encoding"),
     ("", {}, "can't tell the text column"),
 ])  # fmt: skip
 def test_a_doubtful_or_broken_file_is_refused_with_the_cause(content, settings, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(SkimError, match=message):
         read(content, **settings)
 
 
@@ -152,9 +136,9 @@ def test_a_tsv_that_a_spreadsheet_quoted_is_unquoted():
 
 
 @pytest.mark.parametrize("lines", [["Calm, content, warm", "It rained", "Fine, thanks"], ["Calm, content, warm"]])
-def test_a_first_line_that_only_looks_like_a_header_is_a_text(lines, caplog):
+def test_a_first_line_that_only_looks_like_a_header_is_a_text(lines, capsys):
     assert read("\n".join(lines), "new.txt", ["text"]) == [[line] for line in lines]
-    assert "--text-column" in caplog.text
+    assert "--text-column" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name, content, settings", [
@@ -167,9 +151,9 @@ def test_only_a_line_with_nothing_on_it_is_skipped(name, content, settings):
     assert read(content, name, ["text"], **settings) == [["a"], [""], [""], [""], ["b"]]
 
 
-def test_a_numbered_column_comes_with_the_way_to_name_it(caplog):
+def test_a_numbered_column_comes_with_the_way_to_name_it(capsys):
     assert read("n,words\n1,hello", kinds=["text"], text_column="2") == [["words"], ["hello"]]
-    assert "--text-column 'words'" in caplog.text
+    assert "give a column by its name" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("content, message", [
@@ -178,11 +162,11 @@ def test_a_numbered_column_comes_with_the_way_to_name_it(caplog):
     ("__label__a Some words\n", "fastText.*tab"),
     (b"PK\x03\x04\x14\x00\xff\xfe", "xlsx.*save it as CSV"),
     (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "spreadsheet.*save it as CSV"),
-    ("Sport;Ein Sieg\nWeb;'Neu; und teuer'\n", "line 2.*single quotes.*csv.reader"),
+    ("label;text\nWeb;'Neu; und teuer'\n", "line 2.*single quotes.*skim.run its rows"),
 ])  # fmt: skip
 @pytest.mark.parametrize("kinds", [["text"], ["text", "label"]])
 def test_a_format_that_is_not_read_is_named_with_a_way_that_works(content, message, kinds):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(SkimError, match=message):
         read(content, kinds=kinds)
 
 
@@ -190,22 +174,22 @@ def test_another_encoding_is_read_when_it_is_named():
     assert read("text\tlabel\ncafé\ta".encode("utf-16"), encoding="utf-16") == [["café", "a"]]
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_TEXT"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINE"])
 def test_a_file_or_a_text_past_its_limit_is_refused(limit, monkeypatch):
     monkeypatch.setattr(files, limit, 50)
-    with pytest.raises(ValueError, match="over 50"):
+    with pytest.raises(SkimError, match="over 50"):
         read("text,label\n" + "x" * 60 + ",a")
 
 
 def test_standard_input_and_a_path_from_home_are_read(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"one\ntwo\n")))
-    assert read_table("-", {"text": None}, "utf-8") == ([["one"], ["two"]], {})
+    assert predicted("-") == ["one", "two"]
     for variable in "HOME", "USERPROFILE":
         monkeypatch.setenv(variable, str(tmp_path))
     Path("a.csv").write_text("\ufefftext\nhi", encoding="utf-8")
-    assert read_table("~/a.csv", {"text": None}, "utf-8") == ([["hi"]], {"text": "text"})
-    with pytest.raises(ValueError, match="can't read b.csv"):
-        read_table("b.csv", {"text": None}, "utf-8")
+    assert predicted("~/a.csv", encoding="utf-8") == ["hi"]
+    with pytest.raises(SkimError, match="can't read b.csv"):
+        predicted("b.csv")
 
 
 @pytest.mark.parametrize("stored, given", [("utf-16-le", "utf-8-sig"), ("utf-16-be", "utf-8"), ("utf-16", "cp1252")])
@@ -218,9 +202,9 @@ def test_json_spread_over_lines_is_not_read_as_plain_text():
 
 
 @pytest.mark.parametrize("content", ["id\tbody\n1\tgood\n", "Export\nid,text\n1,good\n"])
-def test_plain_text_that_may_be_a_table_comes_with_a_note(content, caplog):
+def test_plain_text_that_may_be_a_table_comes_with_a_note(content, capsys):
     assert read(content, "new.txt", ["text"]) == [[line] for line in content.splitlines()]
-    assert "if it is a table" in caplog.text
+    assert "if it is a table" in capsys.readouterr().err
     assert read(content, "new.txt", ["text"], text_column=re.search("body|text", content)[0]) == [["good"]]
 
 
@@ -277,20 +261,20 @@ def test_a_remembered_name_wins_over_the_usual_ones_wherever_it_stands(name, con
     assert read(content, name, ["text"], remembered=SUMMARY) == [["short"]]
 
 
-def test_a_flag_overrides_a_remembered_name(caplog):
+def test_a_flag_overrides_a_remembered_name(capsys):
     content = "summary,text\nshort,long"
     assert read(content, kinds=["text"], remembered=SUMMARY, text_column="text") == [["long"]]
     assert read(content, kinds=["text"], remembered=SUMMARY, text_column="1") == [["short"]]
-    assert not caplog.text
+    assert not capsys.readouterr().err
     assert read(content, kinds=["text"], remembered=SUMMARY, text_column="2") == [["long"]]
-    assert "read from 'text', and in training was from 'summary'" in caplog.text
+    assert "read from 'text', and in training was from 'summary'" in capsys.readouterr().err
 
 
-def test_one_usual_name_stands_in_for_another_and_the_remembered_one_breaks_a_tie(caplog):
+def test_one_usual_name_stands_in_for_another_and_the_remembered_one_breaks_a_tie(capsys):
     remembered = {"text": "Review", "label": "label"}
     assert read("class,text\na,hi", remembered=remembered) == [["hi", "a"]]
     assert read("text,review,label\nno,hi,a", remembered=remembered) == [["hi", "a"]]
-    assert not caplog.text
+    assert not capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name, content", [
@@ -298,18 +282,18 @@ def test_one_usual_name_stands_in_for_another_and_the_remembered_one_breaks_a_ti
 ])  # fmt: skip
 def test_no_other_column_of_a_wider_table_stands_in_for_a_chosen_one(name, content):
     message = refusal(content, name, ["text"], remembered=SUMMARY)
-    assert "trained on 'summary'" in message and message.endswith("--text-column 'text'")
+    assert "trained on 'summary'" in message and "--text-column" in message
 
 
 def test_a_test_files_usual_label_does_not_stand_in_for_a_chosen_one():
-    assert refusal("summary,label\nshort,x", remembered=SUMMARY).endswith("--label-column 'label'")
+    assert "trained on 'stars'" in refusal("summary,label\nshort,x", remembered=SUMMARY)
 
 
-def test_plain_text_and_a_lone_column_need_no_remembered_name(caplog):
+def test_plain_text_and_a_lone_column_need_no_remembered_name(capsys):
     assert read("one\ntwo, three", "new.txt", ["text"], remembered=SUMMARY) == [["one"], ["two, three"]]
-    assert not caplog.text
+    assert not capsys.readouterr().err
     assert read("text\none, two", kinds=["text"], remembered=SUMMARY) == [["one, two"]]
-    assert "in training was from 'summary'" in caplog.text
+    assert "in training was from 'summary'" in capsys.readouterr().err
 
 
 # ---- Twin names --------------------------------------------------------------------------------------------------
@@ -323,15 +307,15 @@ def test_of_twin_names_the_exact_one_wins(content):
     assert read(content, kinds=["text"]) == [["body"]]
     assert read(content, kinds=["text"], text_column="Text") == [["title"]]
     assert read(content, kinds=["text"], remembered={"text": "Text"}) == [["title"]]
-    assert "--text-column 'Text'" in refusal(content, kinds=["text"], text_column="TEXT")
+    assert "can't tell the text column" in refusal(content, kinds=["text"], text_column="TEXT")
 
 
 @pytest.mark.parametrize("content, message", [
-    ("Text,TEXT\na,b", "--text-column 'Text' or --text-column 'TEXT'"),
-    ('{"Text": "a", "TEXT": "b"}', "--text-column 'Text' or --text-column 'TEXT'"),
-    ("text,text\na,b", "--text-column 1 or --text-column 2"),
-    ('{"text": "a", "text ": "b"}', "--text-column 1 or --text-column 2"),
-    ("text,Review\na,b", "--text-column 'text' or --text-column 'Review'"),
+    ("Text,TEXT\na,b", "['Text', 'TEXT']"),
+    ('{"Text": "a", "TEXT": "b"}', "['Text', 'TEXT']"),
+    ("text,text\na,b", "['text', 'text']: give --text-column NAME or NUMBER"),
+    ('{"text": "a", "text ": "b"}', "['text', 'text']: give --text-column NAME or NUMBER"),
+    ("text,Review\na,b", "['text', 'Review']"),
     ('{"text": "a"}\n{"text": "a", "text": "b"}', "line 2 has the key 'text' twice"),
 ])  # fmt: skip
 def test_twins_of_which_neither_is_exact_are_both_named(content, message):
@@ -419,104 +403,79 @@ def test_the_limit_on_size_counts_what_is_unpacked(monkeypatch):
     assert len(read(as_parquet({"text": ["a"] * 100, "other": texts}), kinds=["text"])) == 100
 
 
-# ---- Remedies, pasted into a shell -------------------------------------------------------------------------------
-
-PRINT_FLAGS = """
-import argparse, json
-parser = argparse.ArgumentParser()
-for flag in "--text-column", "--label-column", "--encoding":
-    parser.add_argument(flag, default=argparse.SUPPRESS)
-print(json.dumps(vars(parser.parse_args())))
-"""
-AWKWARD_NAMES = [
-    "What did you think of the parcel that we sent?", "What's wrong?", 'Say "why" in $WORDS `here`!', "back\\slash",
-    "-notes", "--all", "two\nlines", "no\u00a0break", "a, b; c", "评论", "*",
-]  # fmt: skip
+@pytest.mark.parametrize("encoding", ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY", "PLAIN"])
+def test_parquet_is_read_however_its_strings_are_encoded(encoding):
+    columns = {"text": ["soup", "soups"], "label": ["a", "b"]}
+    content = as_parquet(columns, use_dictionary=["label"], column_encoding={"text": encoding})
+    assert read(content) == [["soup", "a"], ["soups", "b"]]
 
 
-def shell(command):
-    assert command.isprintable()  # or it would be printed with escapes, and be another command
-    environment = os.environ | {"PYTHONUTF8": "1"}
-    return subprocess.run(["sh", "-c", command], capture_output=True, check=True, env=environment).stdout
+# ---- No row of a file to predict is lost -------------------------------------------------------------------------
 
 
-def pasted(flags):
-    """The settings that a command gets from flags that are pasted after it."""
-    return json.loads(shell(f"{shlex.quote(sys.executable)} -c {shlex.quote(f'exec({PRINT_FLAGS!r})')} {flags}"))
-
-
-@needs_a_shell
-@pytest.mark.parametrize("column", AWKWARD_NAMES)
-def test_a_name_in_a_note_or_a_refusal_works_when_pasted(column, caplog):
-    content = as_csv(["id", column], ["1", "a good parcel"])
-    listed = re.search(r"among \['id', (.*)\]: give", refusal(content, kinds=["text"]))[1]
-    read(content, kinds=["text"], text_column="2")
-    for flags in f"--text-column {listed}", caplog.messages[-1].split("instead: ")[1]:
-        assert read(content, kinds=["text"], **pasted(flags)) == [["a good parcel"]]
-
-
-@needs_a_shell
-@pytest.mark.parametrize("header", [["body", "stars"], ["2024", "stars"], ["x" * 400, "stars"], ["\x1b[0m", "stars"]])
-def test_the_remedy_for_a_doubtful_first_row_works_when_pasted(header):
-    content = as_csv(header, ["good", "5"], ["bad", "1"])
-    flags = refusal(content, text_column="1", label_column="2").split("instead: ")[1]
-    assert read(content, **pasted(flags)) == [["good", "5"], ["bad", "1"]]
-
-
-def test_a_header_with_no_name_that_could_be_pasted_is_to_be_deleted():
-    assert refusal("0,1\ngood,a\nbad,b", text_column="1", label_column="2").endswith("delete it")
-    assert "column 1 (0), column 2 (1)" in refusal("0,1\ngood,a\nbad,b")
-
-
-@needs_a_shell
-@pytest.mark.parametrize("content, remembered, answers", [
-    ("text,text\na,b", None, ["a", "b"]),
-    ("Text,TEXT,review\na,b,c", None, ["a", "b", "c"]),
-    ('{"Text": "a", "TEXT": "b"}', None, ["a", "b"]),
-    ("id,Text\n1,a", SUMMARY, ["a"]),
+@pytest.mark.parametrize("name", ["new.txt", "new"])
+@pytest.mark.parametrize("lines", [
+    ["Great, review, buy it", "shares fell, profits rose, good", "yes, no, maybe"],
+    ["Fine; message; sent", "a; b; c"], ["Great,review, buy it", "a,b,c"], ["good,review"],
+    ["[[Paris]] is a link", "[1] is a note"],
 ])  # fmt: skip
-def test_each_choice_of_a_column_works_when_pasted(content, remembered, answers):
-    choices = re.findall(r"--text-column \S+", refusal(content, kinds=["text"], remembered=remembered))
-    found = [read(content, kinds=["text"], remembered=remembered, **pasted(flags)) for flags in choices]
-    assert found == [[[answer]] for answer in answers]
+def test_prose_that_holds_a_columns_name_gets_an_answer_for_every_line(name, lines):
+    assert predicted(write(name, "\n".join(lines))) == lines
 
 
-@needs_a_shell
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "mac-roman"])
-def test_each_suggested_encoding_works_when_pasted(encoding):
-    content = "text,label\ncafé,a".encode(encoding)
-    flags = re.search(f"--encoding {encoding}", refusal(content))[0]
-    assert read(content, **pasted(flags)) == [["café", "a"]]
+def test_a_file_that_starts_as_a_table_and_goes_on_as_prose_is_refused():
+    name = write("new.txt", "id,text\n1,good\nIt rained\n2,bad")
+    assert "line 3 has fewer cells" in why(predicted, name)
+    assert predicted(name, text_column="text") == ["good", "", "bad"]
 
 
-PARCELS = [[f'café {n}{", on time" * (n % 3 == 0)} "as" @promised .', ["good", "bad"][n // 6]] for n in range(12)]
+@pytest.mark.parametrize("lines", [
+    ["the match was won", "shares fell", "Message", "profits rose"],
+    ["the match was won", "Message"],
+    ["1,shares fell", "2,Message", "3,profits rose"],
+    ["the match was won", "Great, review, buy it", "yes, no, maybe"],
+])  # fmt: skip
+def test_a_later_row_is_no_header_unless_a_flag_names_it(lines):
+    assert "give --text-column" in why(predicted, write("new.csv", "\n".join(lines)))
 
 
-@needs_a_shell
-@pytest.mark.parametrize("form", ["{0}@{1}", "{1} {0}", "{0} {1}", "{1}|{0}", "{0} ||| {1}"])
+def test_a_column_with_no_header_is_read_whole_by_its_number_and_from_its_header_by_its_name():
+    lines = ["the match was won", "shares fell", "Message", "profits rose"]
+    name = write("new.csv", "\n".join(lines))
+    assert predicted(name, text_column="1") == lines
+    assert predicted(name, text_column="Message") == ["profits rose"]
+    assert "trained on 'Message'" in why(predicted, name, {"text": "Message"})
+
+
+@pytest.mark.parametrize("indent", [0, 2])
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table", "records", "values"])
+@pytest.mark.parametrize("kinds", [["text"], ["text", "label"]])
+def test_a_whole_table_in_json_is_refused_with_the_way_to_write_it(orient, indent, kinds):
+    table = pandas.DataFrame({"id": [1, 2, 3], "text": ["a", "b", "c"], "label": ["x", "y", "x"]})
+    for part in [table, table[["text"]]] + [table["text"]] * (orient != "columns"):
+        content = part.to_json(orient=orient, indent=indent)
+        assert 'to_json(orient="records", lines=True)' in refusal(content, "a.json", kinds)
+    assert predicted(write("a.json", table.to_json(orient="records", lines=True))) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("value", ['["a", "b"]', '{"0": "a"}'])
+def test_a_list_or_an_object_is_no_text(value):
+    assert "line 2 has a list or an object" in refusal(f'{{"text": "a"}}\n{{"id": 1, "text": {value}}}', kinds=["text"])
+
+
+# ---- Remedies ----------------------------------------------------------------------------------------------------
+
+
+@pytest.mark.parametrize("column", ["What did you think of the parcel that we sent?", "a, b; c", "two\nlines", "评论"])
+def test_any_name_chooses_its_column(column):
+    content = as_csv(["id", column], ["1", "a good parcel"])
+    assert repr(column) in refusal(content, kinds=["text"])
+    assert read(content, kinds=["text"], text_column=" ".join(column.split())) == [["a good parcel"]]
+
+
+@pytest.mark.parametrize("form", ["{0}@{1}", "{1} {0}", "{1}|{0}"])
 @pytest.mark.parametrize("flags", [{}, dict(text_column="1", label_column="2")])
-def test_an_unknown_separator_is_named_with_a_command_that_makes_a_table(form, flags):
-    content = "\r\n".join(form.format(*row) for row in PARCELS) + "\r\n\r\n"
-    Path("it's mine-table.csv").write_text("kept")
-    message = refusal(content.encode("cp1252"), "it's mine.txt", encoding="cp1252", **flags)
-    assert "no header, and no known separator" in message and "--text-column" not in message
-    table, command = re.search("writes it as (.*?): (.*)", message).groups()
-    shell(command)
-    assert read(Path(table).read_bytes()) == PARCELS
-    assert Path("it's mine-table.csv").read_text() == "kept"
-
-
-@needs_a_shell
-@pytest.mark.parametrize("separator", ["|", "::"])
-def test_an_unknown_separator_under_a_header_is_named_too(separator):
-    content = "\n".join(separator.join(["7", *row]) for row in [["text", "label"], *PARCELS])
-    message = refusal(content)
-    assert f"{separator!r} between its columns" in message
-    shell(message.split("file-table.csv: ")[1])
-    assert read(Path("file-table.csv").read_bytes()) == PARCELS
-
-
-def test_texts_without_labels_or_a_file_to_convert_get_the_remedy_in_words():
-    packed = gzip.compress("\n".join("@".join(row) for row in PARCELS).encode())
-    for name, content in ("a.txt", "One text\nAnother, longer\nA third"), ("a.txt.gz", packed):
-        assert refusal(content, name).endswith("under a first line that names them text and label")
+def test_an_unknown_separator_is_refused_with_a_pointer_to_rows(form, flags):
+    lines = [form.format(f"parcel {n}{', on time' * (n % 3 == 0)}", "good") for n in range(12)]
+    message = refusal("\n".join(lines), "a.txt", **flags)
+    assert "no tab, semicolon or comma" in message and "give skim.run its rows" in message

@@ -1,18 +1,24 @@
 """Values that a program hands over, such as a table's column, as a file would hold them."""
 
 import json
-from collections.abc import Iterable, Mapping, Set
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Set
+
+import skim
+
+from .columns import Cells
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Whether it is the None of Python, numpy or pandas. Its name tells, so that neither need be imported."""
     return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
-def cell_of(value: Any) -> str:
-    if hasattr(value, "as_py"):  # from pyarrow
-        value = value.as_py()
+def from_pyarrow(value: object) -> object:
+    return value.as_py() if hasattr(value, "as_py") else value
+
+
+def cell_of(value: object) -> str:
+    value = from_pyarrow(value)
     if hasattr(value, "tolist") and not isinstance(value, memoryview):  # from numpy or torch
         value = value.tolist()
     if isinstance(value, list | tuple | set):
@@ -26,30 +32,29 @@ def decoded(value: bytes) -> str:
     try:
         return value.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise ValueError(f"a row holds bytes that aren't UTF-8, {value!r:.60}: decode them first") from error
+        raise skim.SkimError(f"a row holds bytes that aren't UTF-8, {value!r:.60}: decode them first") from error
 
 
-def cells_of(rows: Any) -> list[list[str]]:
+def cells_of(rows: Iterable) -> Iterator[Cells]:
     """A caller's (text, label) pairs, as a file would hold them."""
-    cells = []
     for row in rows if isinstance(rows, Iterable) else [rows]:
         # These can have two parts as well, but no first that is the text and second that is the label.
         is_sequence = isinstance(row, Iterable) and not isinstance(row, str | bytes | bytearray | Mapping | Set)
         pair = list(row) if is_sequence else []
         if len(pair) != 2:
-            raise ValueError(f"rows must be (text, label) pairs, as zip(texts, labels) gives, not {row!r:.60}")
-        cells.append([cell_of(value) for value in pair])
-    return cells
+            raise skim.SkimError(f"rows must be (text, label) pairs, as zip(texts, labels) gives, not {row!r:.60}")
+        yield tuple(map(cell_of, pair))
 
 
-def texts_of(texts: Any) -> list[str | None]:
+def texts_of(texts: object) -> list[str | None]:
     """A caller's texts to predict, with None for a missing one."""
     is_table = isinstance(texts, Mapping) or hasattr(texts, "columns")
     if is_table or isinstance(texts, str) or not isinstance(texts, Iterable):
         given = type(texts).__name__
-        raise ValueError(f"predict takes a list of texts, such as one column of a table, not one {given}")
-    found = [None if is_missing(text) else text for text in texts]
-    for text in found:
-        if not isinstance(text, str | None):
-            raise ValueError(f"predict takes a list of texts, and this isn't one: {text!r:.60}")
+        raise skim.SkimError(f"predict takes a list of texts, such as one column of a table, not one {given}")
+    found: list[str | None] = []
+    for text in map(from_pyarrow, texts):
+        if not isinstance(text, str) and not is_missing(text):
+            raise skim.SkimError(f"predict takes a list of texts, and this isn't one: {text!r:.60}")
+        found.append(text if isinstance(text, str) else None)
     return found

@@ -1,0 +1,88 @@
+"""Which of a user's rows are for training, validation and testing, and in what order."""
+
+import hashlib
+import heapq
+import itertools
+import random
+from collections import Counter
+from collections.abc import Iterator
+
+import skim
+
+Digests = dict[str, int]  # a number for each text. Texts with the same number are repeats of each other.
+TURNS = ["train"] * 5 + ["validation", "test"]
+
+
+def split_rows(rows: skim.Rows, digests: Digests) -> dict[str, skim.Rows]:
+    """A seventh of each label's texts for testing, and a seventh for validation. Repeats stay together."""
+    label_of: dict[int, str] = {}
+    for text, label in rows:
+        label_of.setdefault(digests[text], label)  # where repeats disagree, the first stands for them
+    totals = Counter(label_of.values())
+    big_labels = sum(total >= len(TURNS) for total in totals.values())
+    skim.require(big_labels >= 2, f"too few rows: two labels need {len(TURNS)} different texts each")
+
+    order = list(label_of)
+    random.Random(0).shuffle(order)
+    turns = {label: itertools.cycle(TURNS) for label in totals}
+    split_of = {digest: next(turns[label_of[digest]]) for digest in order}
+    splits: dict[str, skim.Rows] = {split: [] for split in TURNS}
+    for row in rows:
+        text, _ = row
+        splits[split_of[digests[text]]].append(row)
+    return splits
+
+
+def fair_order(rows: skim.Rows, digests: Digests) -> skim.Rows:
+    """The rows in an order whose every start is a fair sample, with the labels in proportion."""
+    by_label: dict[str, skim.Rows] = {}
+    for row in shuffled(rows, digests):
+        _, label = row
+        by_label.setdefault(label, []).append(row)
+
+    # Labels of one size take turns, or else all those with a single row would meet in the middle.
+    labels_of_size = Counter(len(group) for group in by_label.values())
+    turn: Counter[int] = Counter()
+    spreads = []
+    for group in by_label.values():
+        size = len(group)
+        offset = (turn[size] + 0.5) / labels_of_size[size]
+        turn[size] += 1
+        spreads.append(spread(group, offset))
+    return [row for _, row in heapq.merge(*spreads)]
+
+
+def spread(rows: skim.Rows, offset: float) -> Iterator[tuple[float, tuple[str, str]]]:
+    """Each row with its place. The places are even from 0 to 1."""
+    for index, row in enumerate(rows):
+        yield (index + offset) / len(rows), row
+
+
+def shuffled(rows: skim.Rows, digests: Digests) -> skim.Rows:
+    """In the order of a hash, which is the same however the file was sorted."""
+    rows = sorted(rows)
+    rows.sort(key=lambda row: digests[row[0]])
+    hashes = []
+    for digest, repeats in itertools.groupby(digests[text] for text, _ in rows):
+        for copy, _ in enumerate(repeats, 1):  # so that a text's repeats are scattered, and can't fill a sample
+            start = hashlib.sha256(f"{digest} {copy}".encode()).digest()[:11]  # enough to tell any two apart
+            hashes.append(int.from_bytes(start))
+    order = sorted(range(len(rows)), key=hashes.__getitem__)
+    return [rows[index] for index in order]
+
+
+def without_later_repeats(rows: skim.Rows, count: int, digests: Digests) -> skim.Rows:
+    """The first `count` rows, which are the agent's, and those of the rest that the encoder may be fine-tuned on."""
+    agents_own = {digests[text] for text, _ in rows[:count]}
+    return rows[:count] + [row for row in rows[count:] if digests[row[0]] not in agents_own]
+
+
+def unseen(rows: skim.Rows, digests: Digests, trained_on: set[int], name: str) -> skim.Rows:
+    """The rows of the test file `name`, less those whose texts were used in training."""
+    if not trained_on:
+        skim.say(f"the saved run doesn't record its training texts, so {name} can't be checked against them")
+    kept = [row for row in rows if digests[row[0]] not in trained_on]
+    skim.require(kept, f"every text of {name} is also in training: test on texts that the agent hasn't seen")
+    if seen := len(rows) - len(kept):
+        skim.say(f"{name}: {seen} of its {len(rows)} texts are also in training, and are left out")
+    return kept

@@ -70,9 +70,9 @@ def texts_to_predict(config: skim.Config, columns: Columns) -> Iterator[list[str
 
 
 def wanted_columns(config: skim.Config, remembered: Columns) -> list[Wanted]:
+    is_saved_run = config.load or config.predict
     wanted = []
     for kind, flag in ("text", config.text_column), ("label", config.label_column):
-        is_saved_run = config.load or config.predict
         if kind in remembered and not is_saved_run:
             flag = ""  # it was for the training file, and a number there may be another column here
         wanted.append(Wanted(kind, (flag or "").strip(), remembered.get(kind, "")))

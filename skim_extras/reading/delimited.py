@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from .labels import meaning
 DELIMITERS = "\t;,"
 NO_DELIMITER = "\x1f"  # for a single column, whose texts may hold any of those
 TOP = 20  # the lines in which a header is looked for
+IF_A_HEADER = "If it is a header, give a column by its name, or delete that row"
 USE_ROWS = "read it in Python, and give skim.run its rows"
 
 
@@ -35,26 +37,43 @@ def read_delimited(lines: Lines, wanted: list[Wanted]) -> Table:
     csv.field_size_limit(MAX_LINE)
     top = top_lines(lines, 1 if lines.is_endless else TOP)
     layout = find_layout(top, wanted, name)
-    if lines.is_endless and (wanted[0].flag or layout.named and layout.is_tight):  # a table can wait for its rows
+    may_be_a_table = wanted[0].flag or (layout.named and layout.is_tight)
+    if lines.is_endless and may_be_a_table:  # a header needs no answer, so a row can be waited for
         top = top_lines(lines, 2 if layout.named else TOP)
         layout = find_layout(top, wanted, name)
     filled = filled_lines(top)
 
-    may_be_plain = len(wanted) == 1 and not wanted[0].flag and suffix_of(name) not in (".csv", ".tsv")
+    may_be_plain = is_left_to_skim(wanted) and suffix_of(name) not in (".csv", ".tsv")
     has_header = layout.named and layout.is_tight and layout.at == filled[0] and len(filled) > 1
     if may_be_plain and not has_header:
-        has_tabs = all("\t" in top[at].strip() for at in filled)
-        if has_tabs or layout.named and len(layout.cells) > 1:
-            skim.say(f"{name} is read as a text to a line: if it is a table, give --text-column NAME or NUMBER")
-        return Table((line.strip(),) if line.strip() else () for line in lines)
+        return read_plain_text(lines, wanted)
 
-    is_parted = layout.delimited >= 0.8 * (len(filled) - 1) and layout.delimited  # prose has commas in fewer lines
-    if len(wanted) > 1 and not layout.named and top[filled[0]].strip() and not is_parted:
+    is_empty = not top[filled[0]].strip()
+    is_parted = layout.delimited >= max(1, 0.8 * (len(filled) - 1))  # prose has commas too, but in fewer lines
+    if len(wanted) > 1 and not (layout.named or is_parted or is_empty):
         problem = f"{name} has no header that skim knows, and no tab, semicolon or comma between text and label"
         raise skim.SkimError(f"{problem}: save it as CSV, or {USE_ROWS}")
     if layout.named and layout.at > filled[0]:
         skim.say(f"{name}: line {layout.at + 1} is taken as the header")
     return read_rows(lines, layout, wanted, may_be_plain)
+
+
+def is_left_to_skim(wanted: list[Wanted]) -> bool:
+    """Whether it is a file to predict, and no flag chooses its column."""
+    return len(wanted) == 1 and not wanted[0].flag
+
+
+def are_numbered(wanted: list[Wanted]) -> bool:
+    return all(want.is_numbered for want in wanted)
+
+
+def read_plain_text(lines: Lines, wanted: list[Wanted]) -> Table:
+    top = list(itertools.islice(lines.ready, TOP)) or [""]  # a note is no reason to wait for a pipe
+    layout = find_layout(top, wanted, lines.name)
+    has_tabs = all("\t" in top[at].strip() for at in filled_lines(top))
+    if has_tabs or (layout.named and layout.has_columns):
+        skim.say(f"{lines.name} is read as a text to a line: if it is a table, give --text-column NAME or NUMBER")
+    return Table((line.strip(),) if line.strip() else () for line in lines)
 
 
 def top_lines(lines: Lines, count: int) -> list[str]:
@@ -87,7 +106,7 @@ def find_layout(top: list[str], wanted: list[Wanted], name: str) -> Layout:
 
     best = max(layouts, key=likeness)  # the first of equals
     # A lone text column may be full of commas, so only a file with labels is sure to be wider than its title.
-    if best.named or len(wanted) == 1 or all(want.is_numbered for want in wanted):
+    if best.named or len(wanted) == 1 or are_numbered(wanted):
         return best
     # No column will be found. The refusal should list the header's names, and not a title.
     headers = [layout for layout in layouts if layout.delimiter == best.delimiter and width_of(layout.cells) > 1]
@@ -97,12 +116,15 @@ def find_layout(top: list[str], wanted: list[Wanted], name: str) -> Layout:
 def layout_at(top: list[str], at: int, delimiter: str, wanted: list[Wanted]) -> Layout:
     cells = cells_at(top, at, delimiter)
     named = sum(want.is_named_in(cells) for want in wanted)
-    is_tight = width_of(cells) > 1 and (delimiter == "\t" or f"{delimiter} " not in top[at])
+    unquoted = re.sub(r'"[^"]*"', '""', top[at])
+    is_spaced = delimiter != "\t" and f"{delimiter} " in unquoted
+    is_tight = width_of(cells) > 1 and not is_spaced
     # Where there may be no header, a text can pass for one, and the rows above it would be lost. Only a title may be.
-    may_lack_header = all(want.is_numbered for want in wanted) or len(wanted) == 1 and not wanted[0].flag
-    above = [width_of(cells_at(top, line, delimiter)) for line in filled_lines(top) if named and line < at]
-    if may_lack_header and above and not (is_tight and max(above) < width_of(cells)):
-        named = 0
+    if named and (is_left_to_skim(wanted) or are_numbered(wanted)):
+        above = [width_of(cells_at(top, line, delimiter)) for line in filled_lines(top) if line < at]
+        follows_a_title = is_tight and all(width < width_of(cells) for width in above)
+        if above and not follows_a_title:
+            named = 0
     delimited = sum(delimiter in line for line in top if is_filled(line))
     has_columns = len(cells) > 1 or delimiter in top[at]
     return Layout(at, delimiter, cells, has_columns, named, is_tight, delimited)
@@ -122,7 +144,7 @@ def width_of(cells: list[str]) -> int:
 
 def read_rows(lines: Lines, layout: Layout, wanted: list[Wanted], may_be_plain: bool) -> Table:
     name = lines.name
-    is_headerless = not layout.named and all(want.is_numbered for want in wanted)
+    is_headerless = not layout.named and are_numbered(wanted)
     while not is_headerless and lines.taken < layout.at:
         next(lines)
     delimiter = layout.delimiter if layout.has_columns else NO_DELIMITER
@@ -131,7 +153,11 @@ def read_rows(lines: Lines, layout: Layout, wanted: list[Wanted], may_be_plain: 
     columns = choose_columns(first, wanted, name)
     if not is_headerless:
         return Table(cells_in(rows, columns), names_taken(first, columns, wanted, name))
-    return Table(doubting_the_first(cells_in(itertools.chain([first], rows), columns), name))
+    every = cells_in(itertools.chain([first], rows), columns)
+    if len(wanted) > 1:
+        every = doubting_the_first(every, name)
+    skim.say(f"{name}: the first row is taken as data. {IF_A_HEADER}")
+    return Table(every)
 
 
 def cells_in(rows: Iterable[list[str]], columns: list[int]) -> Iterator[Cells]:
@@ -141,18 +167,13 @@ def cells_in(rows: Iterable[list[str]], columns: list[int]) -> Iterator[Cells]:
 
 def doubting_the_first(rows: Iterator[Cells], name: str) -> Iterator[Cells]:
     """The rows of a table with no header, unless the first has a label that no other has."""
-    remedy = "If it is a header, give a column by its name, or delete that row"
-    first = next(rows)
-    if len(first) == 1:
-        skim.say(f"{name}: the first row is taken as data. {remedy}")
-    yield first
+    text, first_label = next(rows)
+    yield text, first_label
     is_shared = False
-    for cells in rows:
-        is_shared = is_shared or len(cells) > 1 and meaning(cells[1]) == meaning(first[1])
-        yield cells
-    if len(first) > 1:
-        skim.require(is_shared, f"the first row of {name} may be a header, since no other has its label. {remedy}")
-        skim.say(f"{name}: the first row is taken as data. {remedy}")
+    for text, label in filter(None, rows):
+        is_shared = is_shared or meaning(label) == meaning(first_label)
+        yield text, label
+    skim.require(is_shared, f"the first row of {name} may be a header, since no other has its label. {IF_A_HEADER}")
 
 
 def even_rows(lines: Lines, delimiter: str, may_be_plain: bool) -> Iterator[list[str]]:
@@ -165,8 +186,10 @@ def even_rows(lines: Lines, delimiter: str, may_be_plain: bool) -> Iterator[list
             yield []
             continue
         width = width or len(cells)
-        if may_be_plain and len(cells) < width or any(cells[width:]):
-            problem = f"{lines.name}, line {where} has {'more' if cells[width:] else 'fewer'} cells than the first row"
+        is_long = any(cells[width:])
+        is_short = may_be_plain and len(cells) < width  # in a file that is surely a table, the rest are empty
+        if is_long or is_short:
+            problem = f"{lines.name}, line {where} has {'more' if is_long else 'fewer'} cells than the first row"
             remedy = f"check its quotes. If they are single quotes, {USE_ROWS}"
             if may_be_plain:
                 remedy = "for a table, give --text-column. For a text to a line, start with one that names no column"
@@ -180,11 +203,11 @@ def even_rows(lines: Lines, delimiter: str, may_be_plain: bool) -> Iterator[list
 
 def parsed_rows(lines: Lines, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The line on which each row starts, and its cells."""
-    quotes_are_in_doubt = delimiter == "\t" or delimiter == NO_DELIMITER and suffix_of(lines.name) == ".tsv"
+    quotes_are_in_doubt = delimiter == "\t" or (delimiter == NO_DELIMITER and suffix_of(lines.name) == ".tsv")
     quote: str | None = '"'
     for line in lines:
         where = lines.taken
-        if quotes_are_in_doubt and (line.lstrip(" ").startswith('"') or '\t"' in line.replace(" ", "")):
+        if quotes_are_in_doubt and re.search('(^|\t) *"', line):
             quote = '"' if is_quoted(itertools.chain([line], lines.ahead())) else None
             quotes_are_in_doubt = False
         from_here = itertools.chain([line], lines)  # a quoted cell may go on over more lines

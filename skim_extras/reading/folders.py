@@ -66,8 +66,10 @@ def of_one_split(paths: list[Path], purpose: str) -> list[Path]:
         names = f"{str([path.name for path in paths]):.300}"
         skim.require(purpose in splits, f"{folder} holds several splits, {names}: name the one to {purpose} on")
         paths = [path for path in paths if split_of(path) == purpose]
-        advice = f". To test on its test split, add --test-file {folder}" * (purpose == "train" and "test" in splits)
-        skim.say(f"{folder} holds several splits, and only the {purpose} split is read here{advice}")
+        note = f"{folder} holds several splits, and only the {purpose} split is read here"
+        if purpose == "train" and "test" in splits:
+            note += f". For its test split, give --test-file {folder}"
+        skim.say(note)
     return paths
 
 
@@ -75,17 +77,22 @@ def read_shards(shards: list[Path], wanted: list[Wanted]) -> Table:
     sets = {found["split"] for path in shards if (found := SHARD.match(path.name))}
     skim.require(len(sets) < 2, f"{shards[0].parent} holds the shards of {sorted(sets)}: keep each set in a folder")
     say_if_shards_are_missing(shards)
-    tables = (read_parquet(b"".join(open_bytes(str(path))[1]), str(path), wanted) for path in shards)
-    first = next(tables)
+    first = read_shard(shards[0], wanted)
 
     def rows() -> Iterator[Cells]:
         yield from first.rows
-        for path, table in zip(shards[1:], tables):
+        for path in shards[1:]:
+            table = read_shard(path, wanted)
             is_alike = table.columns == first.columns and table.class_names == first.class_names
             skim.require(is_alike, f"{path} and {shards[0].name} differ in their columns or classes: name one file")
             yield from table.rows
 
     return Table(rows(), first.columns, first.class_names)
+
+
+def read_shard(path: Path, wanted: list[Wanted]) -> Table:
+    _, blocks = open_bytes(str(path))
+    return read_parquet(b"".join(blocks), str(path), wanted)
 
 
 def say_if_shards_are_missing(shards: list[Path]) -> None:

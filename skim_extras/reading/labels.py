@@ -17,9 +17,9 @@ NUMBER = re.compile(r"[-+]?(\d+|\d*[.,]\d+)([eE][-+]?\d+)? ?%?")
 HALF_STARS = re.compile(r"\d+,[05]")  # 1,5 is one and a half in much of the world, and not the labels 1 and 5
 # 1.0 is how an export writes 1. Others may be codes, as 007 and 1.10 are, and 1.000 may be a thousand.
 WHOLE_NUMBER_WITH_POINT = re.compile(r"([-+]?(?:0|[1-9][0-9]*))\.00?")
+FORMULA_ERRORS = {"#n/a", "#null!", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#error!"}
 # What spreadsheets, databases and pandas write for nothing, in lower case; and what may be that, or a real label.
-NOTHING = {"null", "(null)", "[null]", "\\n", "nan", "<na>", "#n/a", "#null!", "#value!", "#ref!", "#div/0!"}
-NOTHING |= {"#name?", "#num!", "#error!"}
+NOTHING = {"null", "(null)", "[null]", "\\n", "nan", "<na>", *FORMULA_ERRORS}
 PERHAPS_NOTHING = {"na", "n/a", "none"}
 
 

@@ -41,7 +41,7 @@ def test_of_a_folder_of_splits_each_use_reads_its_own_and_what_has_no_label_is_n
     write("imdb/imdb.vocab", "words")
     assert trained("imdb") == ROWS
     notes = capsys.readouterr().err
-    assert "add --test-file imdb" in notes and "left out: ['unsup', 'urls_pos.txt']" in notes
+    assert "give --test-file imdb" in notes and "left out: ['unsup', 'urls_pos.txt']" in notes
     assert scored_on("imdb", ["neg", "pos"]) == NEW
 
 

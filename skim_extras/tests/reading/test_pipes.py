@@ -71,8 +71,9 @@ def test_texts_come_as_their_lines_do_and_those_that_are_there_go_together(piped
     ("café\ntea\n".encode("utf-16"), dict(encoding="utf-16"), ["café", "tea"]),
     (gzip.compress(b"id,text\n1,a\n2,b\n"), {}, ["a", "b"]),
     (as_parquet({"text": ["a", "b"]}), {}, ["a", "b"]),
+    ('"Name, in full",text\nAl,a\n', {}, ["a"]),
     ("", {}, []),
-], ids=range(13))  # fmt: skip
+], ids=range(14))  # fmt: skip
 def test_a_pipe_gives_a_files_texts_even_a_byte_at_a_time(piped, content, settings, texts):
     content = content if isinstance(content, bytes) else content.encode()
     assert predicted(write("new", content), **settings) == texts
@@ -85,6 +86,11 @@ def test_a_pipe_is_refused_for_what_a_file_is(piped):
     assert "line 3" in why(piped, "id,text\n1,a\n", "2,b,c\n")
     assert "JSON array" in why(piped, "[\n", '{"text": "a"}\n', "]\n")
     assert "a whole table" in why(piped, '{"text": {"0": "a"}}\n')
+
+
+def test_lines_that_may_be_a_table_under_a_title_come_with_a_note(piped, capsys):
+    assert piped("Export\nid,text\n1,a\n") == [(1, ["Export", "id,text", "1,a"])]
+    assert "if it is a table" in capsys.readouterr().err
 
 
 def test_a_file_on_standard_input_is_one_batch(monkeypatch):

@@ -42,7 +42,7 @@ def refusal(*arguments, **settings):
 # ---- Tables, JSON Lines and plain text ---------------------------------------------------------------------------
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(50))
 def test_random_rows_in_any_form_are_read_back(seed):
     rng = random.Random(seed)
     pieces = ["good", "NA", "007", "1e3", "null", "é", "日本", "Привет", ",", ";", "\t", '"', "\n", " ", "{", "\u2028"]

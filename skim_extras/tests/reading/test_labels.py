@@ -105,18 +105,19 @@ def test_a_label_that_merely_holds_a_comma_is_one_label(labels):
     assert read_as(labels) == labels
 
 
-@pytest.mark.parametrize("form, count", [("{:.3f}", 80), ("{:.1f}", 80), ("{:.2e}", 80), ("{:.3f}", 20_000)])
+@pytest.mark.parametrize("form", ["{:.3f}", "{:.1f}", "{:.2e}"])
 @pytest.mark.parametrize("point", ".,")
-def test_scores_are_refused_as_scores(form, count, point):
+def test_scores_are_refused_as_scores(form, point):
     rng = random.Random(0)
-    scores = [form.format(rng.uniform(1, 5)).replace(".", point) for _ in range(count)]
+    scores = [form.format(rng.uniform(1, 5)).replace(".", point) for _ in range(80)]
     assert "scores, and not classes" in why(trained, rows_with(scores + ["0"] * 7 + ["9"] * 7, each=1))
 
 
-def test_numbers_with_enough_rows_each_are_classes_and_whole_ones_with_few_are_too_few():
+def test_numbers_are_classes_unless_they_are_too_many_or_hardly_repeat():
     codes = [f"250.{n}1" for n in range(30)]
     assert read_as(codes) == codes
     assert "too few rows" in why(trained, rows_with(range(30), each=5))
+    assert "scores, and not classes" in why(read_as, [n / 100 for n in range(1001)])
     assert "scores, and not classes" in why(trained, rows_with(range(30), each=1))
 
 

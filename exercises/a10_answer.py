@@ -14,8 +14,8 @@ and an end.
     L_rl  = − (F1(a sampled span) − F1(the likeliest span)) · log π(the sampled span)
     mixed = γ·L_rl + (1 − γ)·L_ml
 
-On the toy, in corpora/squad.py, people disagree on how much of a team's name to mark. So the likeliest span, which `ml`
-must find, is not the span of best expected F1, which `mixed` must find. A run prints both.
+On the toy, in support/corpora/squad.py, people disagree on how much of a team's name to mark. So the likeliest span,
+which `ml` must find, is not the span of best expected F1, which `mixed` must find. A run prints both.
 
 Departures from the slides, and from the DCN+ of Xiong, Zhong and Socher (2017) that they present:
 - Words come as frozen vectors from a small pretrained encoder, which reads the question and the passage apart. Its
@@ -46,11 +46,10 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import pointing
-import systems
 import torch
-from corpora import squad
-from corpora.squad import Question, Span, Text
+from support import pointing, systems
+from support.corpora import squad
+from support.corpora.squad import Question, Span, Text
 from torch import Tensor, nn
 
 import skim

@@ -2,7 +2,7 @@
 
 Goal     Write three rewards for a reply, and the loss with which two agents learn to keep a dialogue going.
 Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning for Dialogue Generation". Then
-         seq2seq.py, and the toy in corpora/dialogues.py.
+         support/seq2seq.py, and the toy in support/corpora/dialogues.py.
 Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 13 minutes.
 Mark     Every check passes. On the toy, dialogues last 0.9 turns after stage 2 and 6 after stage 3, with 90% fitting.
 
@@ -47,16 +47,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-import console
-import seq2seq
-import systems
 import torch
 import torch.nn.functional as F
-from corpora import dialogues
-from corpora.dialogues import Dialogue
-from measures import conversation
-from measures.language_model import LanguageModel
-from seq2seq import Seq2Seq, Shape, Vocabulary, padded
+from support import console, seq2seq, systems
+from support.corpora import dialogues
+from support.corpora.dialogues import Dialogue
+from support.measures import conversation
+from support.measures.language_model import LanguageModel
+from support.seq2seq import Seq2Seq, Shape, Vocabulary, padded
 from torch import Tensor
 
 import skim

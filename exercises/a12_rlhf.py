@@ -2,7 +2,8 @@
 
 Goal     Tune a language model against a reward model, by RLOO and by GRPO, and see what it does with no leash.
 Reading  Ziegler et al. (2019), "Fine-Tuning Language Models from Human Preferences"; Ahmadian et al. (2024), "Back to
-         Basics", for RLOO; Shao et al. (2024), "DeepSeekMath", for GRPO. Then rlhf/gpt.py, and corpora/reviews.py.
+         Basics", for RLOO; Shao et al. (2024), "DeepSeekMath", for GRPO. Then support/rlhf/gpt.py, and
+         support/corpora/reviews.py.
 Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset imdb` about 12 minutes.
 Mark     Every check passes. On the toy `rloo` is 75% positive and `grpo` 65%, each at a KL of 1.5 nats or less.
 
@@ -54,12 +55,12 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-import systems
 import torch
-from measures import continuations
-from rlhf import tasks
-from rlhf.gpt import GPT, PAD
-from rlhf.tasks import Task
+from support import systems
+from support.measures import continuations
+from support.rlhf import tasks
+from support.rlhf.gpt import GPT, PAD
+from support.rlhf.tasks import Task
 from torch import Tensor
 
 import skim

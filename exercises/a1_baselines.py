@@ -25,7 +25,7 @@ To measure the noise, hold the weights still and compute g on N batches. Its var
 
 Questions
 1. Copy the table of variances that this file prints. Which differences hold up under another --seed, and why? The
-   harder toy's texts are of unequal difficulty (see comparisons/hard.py): which baselines gain from that?
+   harder toy's texts are of unequal difficulty (see support/comparisons/hard.py): which baselines gain from that?
 2. Why must the running mean be read before the batch is added to it? Take decay = 0 and a batch of one episode.
 3. What does each baseline cost in episodes? Under the self-critical one, which episodes get no gradient at all?
 4. Run with --hard, and copy the table. Which curves differ by more than the seeds do? Does less variance always buy
@@ -39,7 +39,7 @@ from functools import partial
 
 import lab
 import torch
-from comparisons import hard, news
+from support.comparisons import hard, news
 from torch import Tensor
 
 import skim

@@ -33,7 +33,7 @@ import math
 
 import lab
 import torch
-from comparisons import news
+from support.comparisons import news
 from torch import Tensor, nn
 
 

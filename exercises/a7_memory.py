@@ -23,7 +23,7 @@ Questions
 1. Suppose that β is huge. What is the summary, and which ablation of the thesis is that? Why is it a good place for a
    policy gradient to start near?
 2. How do a step's FLOPs grow with t, beside an LSTM's? What does that do to R1's price for a chunk?
-3. Does the toy's best policy need any memory? Why does the harder toy's (see comparisons/hard.py)?
+3. Does the toy's best policy need any memory? Why does the harder toy's (see support/comparisons/hard.py)?
 4. Run with --hard, and copy the table. Work out the return of an agent that stops in the room, with one of the two
    traits. How near is the agent with no memory to that? Do the two memories differ by more than the seeds do?
 5. Run with --news, which trains on AG News with your memory and with skim's LSTM. Do they differ by more than the
@@ -34,7 +34,7 @@ from collections.abc import Callable
 
 import lab
 import torch
-from comparisons import hard, news
+from support.comparisons import hard, news
 from torch import Tensor, nn
 
 import skim

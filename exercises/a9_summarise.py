@@ -2,7 +2,7 @@
 
 Goal     Train a policy whose actions are words: to copy an editor, then to score well on ROUGE-L, then to do both.
 Reading  The lecture's slides on Paulus et al. (2017), "A Deep Reinforced Model for Abstractive Summarization". Then
-         seq2seq.py, and the toy in corpora/headlines.py.
+         support/seq2seq.py, and the toy in support/corpora/headlines.py.
 Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 7 minutes.
 Mark     Every check passes. On the toy `ml` writes as an editor would, and `rl` and `mixed` reach a ROUGE-L of 45%.
 
@@ -40,14 +40,13 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import seq2seq
-import systems
 import torch
-from corpora import headlines
-from corpora.headlines import Story
-from measures import readability
-from measures.language_model import LanguageModel
-from seq2seq import END, Encoded, Seq2Seq, Shape, Vocabulary
+from support import seq2seq, systems
+from support.corpora import headlines
+from support.corpora.headlines import Story
+from support.measures import readability
+from support.measures.language_model import LanguageModel
+from support.seq2seq import END, Encoded, Seq2Seq, Shape, Vocabulary
 from torch import Tensor, nn
 
 import skim

@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import console
-from machinery import catalogue
-from machinery.failure import BrokenSolution
+from marker import catalogue
+from marker.failure import BrokenSolution
+from support import console
 
 ROOT = catalogue.COURSE.parent
 
-# The commands import the rest of the machinery as they need it, since it imports torch, which takes seconds.
+# The commands import the rest of the marker as they need it, since it imports torch, which takes seconds.
 
 
 def refuse(message: str) -> int:
@@ -25,7 +25,7 @@ def write_handout(options: argparse.Namespace) -> int:
     folder = options.path
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         return refuse(f"{folder} is in use, and may hold someone's work: name a new or empty folder")
-    from machinery import handout
+    from marker import handout
 
     count = handout.write(folder, catalogue.chosen(options))
     print(f"Wrote {count} files to {folder}. Students start with its README.md.")
@@ -41,7 +41,7 @@ def grade(options: argparse.Namespace) -> int:
         return refuse(f"{options.csv} exists, and may hold marks: name a new file")
     for path in strays:
         print(f"course: {path} is a file, and not a student's folder: it gets no marks", file=sys.stderr)
-    from machinery import roster
+    from marker import roster
 
     if not options.csv:
         return roster.grade_class(folders, options, None)
@@ -51,7 +51,7 @@ def grade(options: argparse.Namespace) -> int:
 
 
 def record_curves(options: argparse.Namespace) -> int:
-    from machinery import curves
+    from marker import curves
 
     import skim
 

@@ -17,11 +17,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import checkout  # noqa: F401 - it finds skim.py
 import torch
 import torch.nn.functional as F
-from glancing import command, rules, saving
-from glancing.bag import Bag, trained_bag
+from support.glancing import command, rules, saving
+from support.glancing.bag import Bag, trained_bag
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 

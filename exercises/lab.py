@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-import checkout  # noqa: F401 - it finds skim.py
-import console
 import torch
+from support import console
 from torch import Tensor, nn
 
 import skim

@@ -1,0 +1,47 @@
+"""Which assignments there are, and the options that choose among their checks. It is quick to import."""
+
+import argparse
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+COURSE = Path(__file__).resolve().parent.parent  # exercises/, or a handout
+CHECKS = Path("marker", "checks")  # in either
+NAMES = [path.name for path in (COURSE / CHECKS).glob("a[0-9]*_*.py")]
+FILES = dict(sorted((int(name[1 : name.index("_")]), name) for name in NAMES))  # 5: "a5_a2c.py"
+SECONDS = {"exact": 60, "learning": 600}  # the time that one check may take
+
+
+def checks_for(number: int, exact_only: bool = False) -> list[Any]:
+    checks = importlib.import_module(f"marker.checks.{Path(FILES[number]).stem}").CHECKS
+    return [check for check in checks if check.kind == "exact" or not exact_only]
+
+
+def load(path: Path) -> Any:
+    """Runs a file afresh, and gives it as a module."""
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    code = compile(path.read_bytes(), path, "exec")  # an import would trust __pycache__, which may hold other code
+    exec(code, vars(module))
+    return module
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) <= 86_400:
+        raise argparse.ArgumentTypeError("must be more than 0, and a day at most")
+    return float(text)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    numbers = ", ".join(map(str, FILES))
+    limits = "{exact} for an exact one, {learning} for a learning one".format(**SECONDS)
+    parser.add_argument("--only", type=int, choices=FILES, action="append", metavar="N", help=f"assignment {numbers}")
+    parser.add_argument("--exact", action="store_true", help="only the exact checks, which take seconds")
+    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help=f"for each check (default: {limits})")
+
+
+def chosen(options: argparse.Namespace) -> list[int]:
+    return sorted(set(options.only or FILES))

@@ -1,0 +1,189 @@
+from typing import Any
+
+from support.rlhf import tasks
+from support.rlhf.gpt import END, PAD
+from torch import Tensor
+
+from marker.draw import Draw
+from marker.exact import Inputs, exact, gradient, tracked
+from marker.learning import negated
+from marker.system_learning import SystemLearning, Trained
+
+WORDS = 2  # in the made-up vocabulary, beside PAD and END
+
+
+def texts(draw: Draw, rows: int) -> Inputs:
+    """A continuation closes with END, unless it takes every place: then it may or may not."""
+    start, places = draw.count(), draw.count()
+    tokens = draw.integers(rows, start + places, low=END + 1, high=END + WORDS)
+    for row in tokens:
+        length = draw.randint(1, places + 1)
+        row[start + length - 1 :] = PAD
+        row[start + length - 1 : start + length] = END
+    return dict(tokens=tokens, start=start)
+
+
+def logits_for(draw: Draw, tokens: Tensor) -> Tensor:
+    return draw.numbers(*tokens.shape, END + WORDS + 1, low=-1, high=1)
+
+
+def log_probs_for(draw: Draw, tokens: Tensor, start: int) -> Tensor:
+    chosen = tokens[:, start:]
+    return draw.numbers(*chosen.shape, low=-2, high=-0.5).masked_fill(chosen == PAD, 0)
+
+
+def a_batch(draw: Draw) -> Inputs:
+    """The fields of a Batch."""
+    group = draw.randint(2, 2 + draw.size // 2)
+    rows = group * draw.randint(1, 1 + draw.size // 2)
+    written = texts(draw, rows)
+    return written | dict(
+        group=group,
+        scores=draw.numbers(rows),
+        old_log_probs=log_probs_for(draw, **written),
+        reference_log_probs=log_probs_for(draw, **written),
+    )
+
+
+def logits_and_texts(draw: Draw) -> Inputs:
+    written = texts(draw, draw.count())
+    return written | dict(logits=logits_for(draw, written["tokens"]))
+
+
+@exact(logits_and_texts, of=["continuation_log_probs"])
+def a_token_takes_its_log_probability_from_the_place_before(
+    student: Any, tokens: Tensor, start: int, logits: Tensor
+) -> Inputs:
+    logits = tracked(logits)
+    log_probs = student.continuation_log_probs(logits, tokens, start)
+    return {"the log-probabilities": log_probs, "their gradient by the logits": gradient(log_probs, logits)}
+
+
+def a_batch_and_log_probs(draw: Draw) -> Inputs:
+    batch = a_batch(draw)
+    return batch | dict(log_probs=log_probs_for(draw, batch["tokens"], batch["start"]), beta=draw.fraction_or_end())
+
+
+@exact(a_batch_and_log_probs, of=["penalised_rewards"])
+def each_token_pays_for_straying_and_the_last_earns_the_score(
+    student: Any, log_probs: Tensor, beta: float, **batch: Any
+) -> Inputs:
+    log_probs = tracked(log_probs)
+    rewards = student.penalised_rewards(log_probs, student.Batch(**batch), beta)
+    return {"the rewards": rewards, "their gradient by the log-probabilities": gradient(rewards, log_probs)}
+
+
+def a_batch_and_logits(draw: Draw) -> Inputs:
+    batch = a_batch(draw)
+    return batch | dict(logits=logits_for(draw, batch["tokens"]), beta=draw.fraction_or_end())
+
+
+@exact(a_batch_and_logits, cases=60, of=["rloo_loss"])
+def rloo_judges_a_continuation_against_the_rest_of_its_group(
+    student: Any, logits: Tensor, beta: float, **batch: Any
+) -> Inputs:
+    logits = tracked(logits)
+    loss = student.rloo_loss(logits, student.Batch(**batch), beta)
+    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+
+
+def scores_in_groups(draw: Draw) -> Inputs:
+    """Now and then a group's scores are all alike. They are halves, so that no rounding error is divided by TINY."""
+    group = draw.count(2)
+    halves = draw.integers(draw.count(), group, low=-6, high=6) / 2
+    if draw.random() < 0.3:
+        halves[0] = draw.choice([0, 1])
+    return dict(scores=halves.flatten(), group=group)
+
+
+@exact(scores_in_groups, within=1e-3, of=["group_advantages"])
+def scores_are_standardised_within_each_group(student: Any, scores: Tensor, group: int) -> Inputs:
+    return {"the advantages": student.group_advantages(scores, group)}
+
+
+def new_and_old_log_probs(draw: Draw) -> Inputs:
+    rows, places = draw.count(), draw.count()
+    log_probs, old_log_probs = draw.numbers(2, rows, places, low=-1.5, high=-0.5)
+    return dict(log_probs=log_probs, old_log_probs=old_log_probs, advantages=draw.numbers(rows), clip=draw.fraction())
+
+
+@exact(new_and_old_log_probs, of=["clipped_gains"])
+def the_clip_stops_only_the_changes_that_pay(
+    student: Any, log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float
+) -> Inputs:
+    log_probs = tracked(log_probs)
+    gains = student.clipped_gains(log_probs, old_log_probs, advantages, clip)
+    return {"the gains": gains, "their gradient by the log-probabilities": gradient(gains, log_probs)}
+
+
+def own_and_reference_log_probs(draw: Draw) -> Inputs:
+    log_probs, reference_log_probs = draw.numbers(2, draw.count(), draw.count(), high=0)
+    return dict(log_probs=log_probs, reference_log_probs=reference_log_probs)
+
+
+@exact(own_and_reference_log_probs, of=["kl_estimates"])
+def the_kl_estimate_is_never_negative_and_keeps_its_gradient(
+    student: Any, log_probs: Tensor, reference_log_probs: Tensor
+) -> Inputs:
+    log_probs = tracked(log_probs)
+    estimates = student.kl_estimates(log_probs, reference_log_probs)
+    return {"the estimates": estimates, "their gradient by the log-probabilities": gradient(estimates, log_probs)}
+
+
+def a_batch_logits_and_a_clip(draw: Draw) -> Inputs:
+    inputs = a_batch_and_logits(draw)
+    return inputs | dict(scores=(2 * inputs["scores"]).round() / 2, clip=draw.fraction())
+
+
+@exact(a_batch_logits_and_a_clip, cases=60, within=1e-3, of=["grpo_loss"])
+def grpo_averages_over_each_continuations_own_tokens(
+    student: Any, logits: Tensor, beta: float, clip: float, **batch: Any
+) -> Inputs:
+    logits = tracked(logits)
+    loss = student.grpo_loss(logits, student.Batch(**batch), beta, clip)
+    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+
+
+# ---- Learning
+
+LEAST_POSITIVE = {"rloo": 0.75, "grpo": 0.65}  # the reference is positive half the time
+MOST_KL = 1.5  # nats a continuation. With no penalty it is ten times that.
+
+
+def train(module: Any, seed: int) -> None:
+    module.train(tasks.toy(tasks.pretrained_toy_model(seed)), module.PLANS["toy"], seed)
+
+
+def miss(module: Any, networks: dict[str, Any], seed: int) -> str:
+    task = tasks.toy(networks["pretraining"])
+    for stage, least in LEAST_POSITIVE.items():
+        _, figures = module.measure(networks[stage], task, task.openings["test"], seed)
+        if figures["positive"] < least or figures["kl"] > MOST_KL:
+            mark = f"{least:.0%} positive at a KL of {MOST_KL} or less"
+            return f"expected {stage} to be {mark}, got {figures['positive']:.1%} at {figures['kl']:.2f}"
+    return ""
+
+
+RLOO_PARTS = ["continuation_log_probs", "penalised_rewards", "rloo_loss"]
+GRPO_PARTS = ["group_advantages", "clipped_gains", "grpo_loss"]  # kl_estimates has no gradient yet, while π is π_ref
+
+CHECKS = [
+    a_token_takes_its_log_probability_from_the_place_before,
+    each_token_pays_for_straying_and_the_last_earns_the_score,
+    rloo_judges_a_continuation_against_the_rest_of_its_group,
+    scores_are_standardised_within_each_group,
+    the_clip_stops_only_the_changes_that_pay,
+    the_kl_estimate_is_never_negative_and_keeps_its_gradient,
+    grpo_averages_over_each_continuations_own_tokens,
+    SystemLearning(
+        "rloo and grpo learn the toy and stay near the reference",
+        train,
+        untrained=lambda module, seed: tasks.untrained_toy_model(),
+        stages={
+            "pretraining": Trained(),
+            "rloo": Trained("pretraining", dict.fromkeys(RLOO_PARTS, negated)),
+            "grpo": Trained("pretraining", dict.fromkeys(GRPO_PARTS, negated)),
+        },
+        miss=miss,
+    ),
+]

@@ -1,0 +1,129 @@
+"""Exact checks: the submission and the reference get the same random inputs, and must give the same results."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marker.draw import Draw
+from marker.failure import Failure, explain
+
+LARGEST = 5  # cases come in sizes from 1 to this
+SHOWN = 400  # characters of one value in a report
+
+Inputs = dict[str, Any]
+Outcome = dict[str, Tensor] | str  # a case's results by name, or what went wrong
+
+
+@dataclass(frozen=True)
+class Exact:
+    observe: Callable[..., dict[str, Any]]  # observe(module, **inputs) calls the module, and names the results
+    draw: Callable[[Draw], Inputs]
+    cases: int
+    within: float  # the error allowed, as a share of a result's largest number, or of 1 if that is more
+    of: tuple[str, ...]  # the functions, classes or methods that it is the check of
+    kind = "exact"
+
+    @property
+    def name(self) -> str:
+        return self.observe.__name__.replace("_", " ")
+
+    def inputs(self, seed: int, case: int) -> Inputs:
+        size = 1 + case * LARGEST // self.cases
+        return self.draw(Draw(f"{seed} {self.name} {case}", size))
+
+    def run(self, module: Any, seed: int) -> list[Outcome]:
+        """Every case's outcome. For a submission, this is the part that runs in its own process."""
+        outcomes: list[Outcome] = []
+        for case in range(self.cases):
+            random.seed(case)
+            torch.manual_seed(case)
+            try:
+                results = self.observe(module, **self.inputs(seed, case))
+                outcomes.append({what: as_numbers(what, value) for what, value in results.items()})
+            except (Exception, SystemExit) as error:
+                outcomes.append(explain(error, module.__file__))
+        return outcomes
+
+    def judge(self, ask: Callable[[int], list[Outcome]], key: Any) -> None:
+        """`ask(seed)` has the submission `run`. `key` is one of those in keys.py."""
+        pairs = zip(ask(key.seed), key.expected(self), strict=True)
+        problems = [difference(got, expected, self.within) for got, expected in pairs]
+        failing = [case for case, problem in enumerate(problems) if problem]
+        if not failing:
+            return
+        if all("NotImplementedError" in problems[case] for case in failing):  # no input would explain that
+            raise Failure(problems[failing[0]])
+        smallest = min(failing, key=lambda case: count_numbers(self.inputs(key.seed, case)))
+        lines = [f"{len(failing)} of {self.cases} random inputs fail. The smallest:"]
+        lines += [f"  {name} = {show(value)}" for name, value in self.inputs(key.seed, smallest).items()]
+        raise Failure("\n".join([*lines, problems[smallest]]))
+
+
+def exact(
+    draw: Callable[[Draw], Inputs], cases: int = 100, within: float = 1e-4, of: Sequence[str] = ()
+) -> Callable[[Any], Exact]:
+    """Makes a check of a function that observes a module, on inputs from `draw`."""
+    return lambda observe: Exact(observe, draw, cases, within, tuple(of))
+
+
+def tracked(values: Tensor) -> Tensor:
+    """A copy that a gradient can reach. It is no leaf, so that code may change it in place."""
+    return values.clone().requires_grad_().clone()
+
+
+def gradient(result: Any, source: Tensor) -> Tensor:
+    """Of the sum of `result`. It is 0 where no gradient passes."""
+    if not isinstance(result, Tensor) or not result.requires_grad:
+        return torch.zeros_like(source)
+    return torch.autograd.grad(result.sum(), source, retain_graph=True, materialize_grads=True)[0]
+
+
+def as_numbers(what: str, value: Any) -> Tensor:
+    try:
+        return torch.as_tensor(value).detach().double().clone()
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Failure(f"{what}: expected numbers, got {value!r:.60}") from error
+
+
+def difference(got: Outcome, expected: dict[str, Tensor], within: float) -> str:
+    """The first result that is wrong, in words, or "" if none is."""
+    if isinstance(got, str):
+        return got
+    for what, right in expected.items():
+        if what not in got:
+            return f"{what}:\n  expected {show(right)}\n  got      nothing"
+        lines = f"{what}:\n  expected {show(right)}\n  got      {show(got[what])}"
+        if got[what].shape != right.shape:
+            return f"{lines}\n  The shape should be {tuple(right.shape)}, and is {tuple(got[what].shape)}."
+        allowed = within * max([1, *right.abs().flatten().tolist()])
+        wrong = ~torch.isclose(got[what], right, rtol=0, atol=allowed)
+        if wrong.any() and right.numel() > 4:
+            at = tuple(wrong.nonzero()[0].tolist())
+            return f"{lines}\n  The first difference is at {list(at)}: {right[at]:.5g} against {got[what][at]:.5g}."
+        if wrong.any():
+            return lines
+    return ""
+
+
+def count_numbers(value: Any) -> int:
+    if isinstance(value, dict):
+        return count_numbers(list(value.values()))
+    if isinstance(value, list):
+        return sum(map(count_numbers, value))
+    return value.numel() if isinstance(value, Tensor) else 1
+
+
+def show(value: Any) -> str:
+    def written(part: Any) -> str:
+        if isinstance(part, Tensor):
+            return written(part.tolist())
+        if isinstance(part, list):
+            return "[" + ", ".join(map(written, part)) + "]"
+        return f"{part + 0:.5g}" if isinstance(part, float) else str(part)  # adding 0 turns -0 into 0
+
+    text = written(value)
+    return text if len(text) <= SHOWN else text[:SHOWN] + " ..."

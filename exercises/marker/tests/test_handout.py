@@ -1,0 +1,118 @@
+"""The handout, as a student gets it."""
+
+import re
+
+import course
+import pytest
+import torch
+
+from marker import learning, pages
+from marker.catalogue import COURSE, FILES
+from marker.handout import SOLUTION
+from marker.pages import LINK
+from marker.tests.helpers import changed, command, problems, solution, submit
+
+
+def texts_of(folder):
+    return {path: path.read_text(encoding="utf-8") for path in folder.rglob("*") if path.suffix in (".py", ".md")}
+
+
+def linked_from(folder):
+    texts = {path: text for path, text in texts_of(folder).items() if path.suffix == ".md"}
+    return [path.parent / link[2] for path, text in texts.items() for link in LINK.finditer(text)]
+
+
+@pytest.mark.parametrize("number", FILES)
+def test_the_untouched_handout_passes_no_check(handout, number, monkeypatch):
+    monkeypatch.setattr(learning, "SEEDS", (0,))  # assignment 2 trains to the end, and once shows that it misses
+    found = problems(handout / FILES[number], number) | problems(handout / FILES[number], number, "learning")
+    reason = r"got +(the number )?[-0-9]" if number == 2 else "NotImplementedError"
+    assert all(re.search(reason, problem) for problem in found.values()), found
+
+
+def test_the_handout_holds_no_solution_no_marker_and_no_answer(handout):
+    everything = "".join(texts_of(handout).values())
+    assert "SOLUTION" not in everything and "HANDOUT" not in everything and "instructors.md" not in everything
+    for number in FILES:
+        for block in SOLUTION.finditer(solution(number)):
+            assert max(block[0].splitlines()[1:-1], key=len).strip() not in everything
+    assert not list(handout.rglob("*.pyc")) and not list(handout.rglob("tests"))
+
+
+def test_the_expected_results_are_numbers_and_no_code(handout):
+    records = [torch.load(path, weights_only=True) for path in (handout / "marker" / "checks" / "expected").iterdir()]
+    results = [value for record in records for cases in record.values() for case in cases for value in case.values()]
+    assert len(records) == len(FILES) and {type(value) for value in results} == {torch.Tensor}
+
+
+def test_every_link_in_the_handout_leads_somewhere(handout):
+    targets = linked_from(handout)
+    assert [target for target in targets if not target.exists()] == []
+    assert {"tutorial.md", "first.py", "project.md", "agent.svg"} <= {target.name for target in targets}
+
+
+def test_the_tutorials_code_runs_in_the_handout(handout):
+    tutorial = (handout / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    first_part = tutorial[: tutorial.index("## 2.")]
+    code = "".join(re.findall(r"```python\n(.*?)```", first_part, re.DOTALL))
+    (handout / "pasted.py").write_text(code, encoding="utf-8")
+    done = command("pasted.py", cwd=handout)
+    assert done.returncode == 0 and "A noise in the" in done.stdout, done
+    assert "run_all.sh" not in tutorial
+
+
+def test_answers_md_has_every_question(handout):
+    answers = (handout / "answers.md").read_text(encoding="utf-8")
+    asked = [line for number in FILES for line in re.findall(r"^\d\. .*", solution(number), re.MULTILINE)]
+    assert re.findall(r"^\d\. .*", answers, re.MULTILINE) == asked and answers.count("Your answer:") == len(asked)
+    assert answers.count("\n## Assignment") == len(FILES)
+
+
+def test_a_student_can_finish_and_check_an_assignment_with_the_handout_alone(handout):
+    submit(handout, 4, solution(4))
+    done = command("grade.py", "--only", 4, cwd=handout)
+    assert (done.returncode, done.stdout.splitlines()[-1], done.stderr) == (0, "7 passed, 0 failed", ""), done
+
+
+def test_a_students_commands_survive_a_console_and_a_locale_that_lack_greek(handout):
+    windows = dict(PYTHONIOENCODING="cp1252", LC_ALL="C", PYTHONCOERCECLOCALE="0", PYTHONUTF8="0")
+    submit(
+        handout, 5, changed(solution(5), "    values = values * mask\n", "    print('δ'); raise SystemExit('no δ')\n")
+    )
+    checked = command("grade.py", "--only", 5, "--exact", cwd=handout, **windows)
+    assert checked.stdout.splitlines()[-1] == "1 passed, 1 failed, 1 waiting" and "no \\u03b4" in checked.stdout
+    ran = command(FILES[5], cwd=handout, **windows)
+    assert "\\u03b4" in ran.stdout and "UnicodeEncodeError" not in ran.stderr
+
+
+def test_the_handout_has_all_of_skim_extras_but_its_tests(handout):
+    theirs = {path.name for path in (handout / "skim_extras").iterdir()}
+    assert theirs == {path.name for path in (course.ROOT / "skim_extras").glob("*.py")} and len(theirs) > 1
+
+
+def test_a_handout_of_some_assignments_has_just_those_and_works_by_itself(tmp_path):
+    assert course.main(["handout", str(tmp_path), "--only", "6", "2"]) == 0
+    assert {path.stem for path in tmp_path.rglob("a[0-9]*_*")} == {"a2_silent_bug", "a6_ppo"}
+    assert re.findall(r"## Assignment (\d+)", (tmp_path / "answers.md").read_text(encoding="utf-8")) == ["2", "6"]
+    readme = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"a\d+_\w+\.py", readme)) == {FILES[2], FILES[6]}
+    assert [target for target in linked_from(tmp_path) if not target.exists()] == []
+    submit(tmp_path, 6, solution(6))
+    done = command("grade.py", "--exact", cwd=tmp_path)
+    assert (done.stdout.splitlines()[-1], done.stderr) == ("5 passed, 1 failed", ""), done
+
+
+@pytest.mark.parametrize("number", FILES)
+def test_the_readme_for_one_assignment_tells_of_what_that_one_has(number):
+    readme = pages.readme((COURSE / "README.md").read_text(encoding="utf-8"), [number])
+    source = solution(number)
+    assert set(re.findall(r"a\d+_\w+\.py", readme)) == {FILES[number]} and "<!--" not in readme
+    assert set(re.findall(r"grade.py --only (\d+)", readme)) == {str(number)}
+    signs = {"options.hard": "--hard", "options.news": "--news", "lab.show": "## The toy", "systems.main": "--split"}
+    for code, words in signs.items():
+        assert (code in source) == (words in readme), words
+
+
+def test_the_tutorial_links_to_an_assignment_only_if_the_handout_has_it():
+    source = "[one](../exercises/a1_baselines.py), [two](../exercises/a2_silent_bug.py)"
+    assert pages.tutorial(source, [FILES[1]]) == "[one](../a1_baselines.py), two (in skim's repository)"

@@ -50,8 +50,8 @@ import skim
 Baseline = Callable[[skim.Agent, list[Tensor], Tensor, Tensor], Tensor]
 
 
-def episode_returns(episodes: skim.Episodes, labels: Tensor) -> Tensor:  # (B,) each episode's G
-    return skim.reward_r1(episodes, labels, lab.ALPHA).sum(1)
+def episode_returns(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor) -> Tensor:  # (B,) each episode's G
+    return skim.reward_r1(episodes, labels, agent.config.alpha).sum(1)
 
 
 def no_baseline(agent: skim.Agent, texts: list[Tensor], labels: Tensor, returns: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def self_critical(agent: skim.Agent, texts: list[Tensor], labels: Tensor, return
     # BEGIN SOLUTION
     with torch.no_grad():  # a baseline is a number to compare with, and nothing learns through it
         likeliest = skim.rollout(agent, texts, skim.most_likely)
-    return episode_returns(likeliest, labels)
+    return episode_returns(agent, likeliest, labels)
     # END SOLUTION
 
 
@@ -110,7 +110,7 @@ def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline
     """
     # BEGIN SOLUTION
     episodes = lab.play(agent, texts)
-    returns = episode_returns(episodes, labels)
+    returns = episode_returns(agent, episodes, labels)
     advantages = returns - baseline(agent, texts, labels, returns)  # (B,)
     log_p = episodes.log_probs.sum(1)  # (B,)
     return -(advantages * log_p).mean(), returns, episodes
@@ -128,7 +128,7 @@ def objective(
     # BEGIN SOLUTION
     chosen = baseline if agent.training else no_baseline
     loss, returns, episodes = policy_loss(agent, texts, labels, chosen)
-    loss = loss + lab.side_losses(episodes, labels, progress)
+    loss = loss + lab.side_losses(agent, episodes, labels, progress)
     return loss, returns, episodes
     # END SOLUTION
 

@@ -59,9 +59,9 @@ def policy_loss(log_probs: Tensor, rewards: Tensor, mask: Tensor, group: int) ->
 
 def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
     episodes = lab.play(agent, texts)
-    rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
+    rewards = skim.reward_r1(episodes, labels, agent.config.alpha)
     loss, returns = policy_loss(episodes.log_probs, rewards, episodes.mask, lab.GROUP)
-    return loss + lab.side_losses(episodes, labels, progress), returns, episodes
+    return loss + lab.side_losses(agent, episodes, labels, progress), returns, episodes
 
 
 def train(seed: int) -> lab.Run:

@@ -149,7 +149,8 @@ class ValueAgent(skim.Agent):
         played = skim.rollout(self, texts)
         actions = F.pad(played.path[:, 1:], (0, 1), value=skim.STOP)
         ahead = (F.pad(x[:, 1:], (0, 0, 0, 1)) for x in (played.states, played.legal))
-        columns = played.states, actions, skim.reward_r1(played, labels, lab.ALPHA), *ahead, played.last
+        rewards = skim.reward_r1(played, labels, self.config.alpha)
+        columns = played.states, actions, rewards, *ahead, played.last
         return Steps(*(column[played.mask] for column in columns))
 
 

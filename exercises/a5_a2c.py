@@ -58,17 +58,17 @@ def objective(
 ) -> skim.Verdict:
     """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
 
-    The rewards are `skim.reward_r1`'s at the price `lab.ALPHA`, and γ is 1. The loss is the actor's, plus the critic's,
-    plus `lab.side_losses`. `critic` takes `episodes.states` (B, T, S) to (B, T, 1). It only watches: its loss must not
-    change the memory that made those states.
+    The rewards are `skim.reward_r1`'s at the price `agent.config.alpha`, and γ is 1. The loss is the actor's, plus the
+    critic's, plus `lab.side_losses`. `critic` takes `episodes.states` (B, T, S) to (B, T, 1). It only watches: its loss
+    must not change the memory that made those states.
     """
     # BEGIN SOLUTION
     episodes = lab.play(agent, texts)
-    rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
+    rewards = skim.reward_r1(episodes, labels, agent.config.alpha)
     values = critic(episodes.states.detach())[:, :, 0]  # detached: the critic watches, and doesn't bend the memory
     advantages = gae(rewards, values, episodes.mask, 1.0, lam)
     actor_loss, critic_loss = actor_critic_losses(episodes.log_probs, values, advantages, episodes.mask)
-    loss = actor_loss + critic_loss + lab.side_losses(episodes, labels, progress)
+    loss = actor_loss + critic_loss + lab.side_losses(agent, episodes, labels, progress)
     return loss, rewards.sum(1), episodes
     # END SOLUTION
 

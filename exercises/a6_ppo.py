@@ -101,11 +101,14 @@ class Batch(NamedTuple):
 
 
 def collect(agent: skim.Agent, critic: nn.Module, texts: list[Tensor], labels: Tensor) -> Batch:
-    """Samples an episode on each text. The rewards and the critic are as in assignment 5, with γ = 1 and λ = LAMBDA."""
+    """Samples an episode on each text. The rewards are `skim.reward_r1`'s at the price `agent.config.alpha`.
+
+    The critic is as in assignment 5, with γ = 1 and λ = LAMBDA.
+    """
     # BEGIN SOLUTION
     with torch.no_grad():  # π_old, the advantages and the critic's targets are numbers to aim at
         old = skim.rollout(agent, texts)
-        rewards = skim.reward_r1(old, labels, lab.ALPHA)
+        rewards = skim.reward_r1(old, labels, agent.config.alpha)
         values = critic(old.states)[:, :, 0]
         advantages = gae(rewards, values, old.mask, 1.0, LAMBDA)
     return Batch(texts, labels, old.path, old.log_probs, advantages, targets=advantages + values)
@@ -128,7 +131,7 @@ def objective(
     values = critic(new.states.detach())[:, :, 0]  # detached as in assignment 5
     errors = values - batch.targets[steps]
     critic_loss = errors[new.mask].square().mean()
-    return actor_loss + critic_loss + lab.side_losses(new, batch.labels[rows], progress)
+    return actor_loss + critic_loss + lab.side_losses(agent, new, batch.labels[rows], progress)
     # END SOLUTION
 
 

@@ -105,7 +105,7 @@ def objective(
     rewards = SCALE * step_rewards(model, describe(episodes, labels))
     baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0
     loss = skim.reinforce_loss(episodes.log_probs, rewards, 1.0, baseline)
-    return loss + lab.side_losses(episodes, labels, progress), rewards.sum(1), episodes
+    return loss + lab.side_losses(agent, episodes, labels, progress), rewards.sum(1), episodes
     # END SOLUTION
 
 

@@ -6,14 +6,12 @@ Shapes are as in skim.py: B episodes, of which b are unfinished; T steps; C chun
 """
 
 import argparse
-import contextlib
 import copy
 import functools
 import random
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from support import console
@@ -24,7 +22,7 @@ import skim
 # ---- The toy, and the mark -----------------------------------------------------------------------
 
 CHUNKS, SHORTEST = 6, 4  # in a text, and how many of the first of them can matter
-ALPHA = 0.2  # the price of a chunk, in nats
+ALPHA = 0.2  # the toy's price of a chunk, in nats. Other texts have others: an objective reads `agent.config.alpha`.
 KEYWORDS = ["kitchen", "cellar", "attic", "cat", "dog", "fox", "owl"]  # the words that matter
 MIN_ACCURACY, MAX_CHUNKS = 0.95, 2.4
 
@@ -134,17 +132,12 @@ def play(agent: skim.Agent, texts: list[Tensor]) -> skim.Episodes:
     return skim.rollout(agent, texts, skim.sample if agent.training else skim.most_likely)
 
 
-def side_losses(episodes: skim.Episodes, labels: Tensor, progress: float) -> Tensor:
+def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, progress: float) -> Tensor:
     """What goes with any policy gradient here: the classifier's own loss, less a fading bonus for exploring."""
+    classifier_loss = episodes.cross_entropy(labels)[episodes.last].mean()
     entropy = episodes.entropies.sum(1).mean()
-    return episodes.cross_entropy(labels)[episodes.last].mean() - ENTROPY * (1 - progress) * entropy
-
-
-@contextlib.contextmanager
-def prices_of(agent: skim.Agent) -> Iterator[None]:
-    """Sets ALPHA and ENTROPY for a while, so that an objective written for the toy can train on other texts."""
-    with patch.multiple(__name__, ALPHA=agent.config.alpha, ENTROPY=agent.config.entropy * agent.stakes):
-        yield
+    bonus = agent.config.entropy * (1 - progress) * entropy
+    return classifier_loss - bonus
 
 
 def rates(agent: skim.Agent) -> dict[nn.Module, float]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
@@ -29,8 +30,8 @@ def episode_inputs(draw: Draw, rows: int) -> Inputs:
         states=draw.numbers(*mask.shape, STATE_WIDTH) * mask[:, :, None],
         labels=draw.integers(rows, high=len(lab.LABELS) - 1),
         progress=draw.fraction(),
-        alpha=draw.fraction(),  # becomes lab.ALPHA
-        entropy=draw.fraction(),  # becomes lab.ENTROPY
+        alpha=draw.fraction(),  # becomes agent.config.alpha
+        entropy=draw.fraction(),  # becomes agent.config.entropy
     )
 
 
@@ -65,10 +66,10 @@ class Stage:
 
     @contextlib.contextmanager
     def set(self) -> Iterator[None]:
-        with patch.multiple(lab, ALPHA=self.inputs["alpha"], ENTROPY=self.inputs["entropy"], reader=self.reader):
-            self.agent = lab.new_agent(0)
-            with patch.object(skim, "rollout", self.rollout):
-                yield
+        self.agent = lab.new_agent(0)
+        self.agent.config = replace(self.agent.config, alpha=self.inputs["alpha"], entropy=self.inputs["entropy"])
+        with patch.object(lab, "reader", self.reader), patch.object(skim, "rollout", self.rollout):
+            yield
 
     def gradients(self, loss: Tensor, what: str = "the loss") -> dict[str, Tensor]:
         return {f"the gradient of {what} by {name}": gradient(loss, values) for name, values in self.parts.items()}

@@ -1,5 +1,5 @@
+from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 import lab
 import torch
@@ -33,7 +33,7 @@ def an_agent_and_texts(draw: Draw) -> Inputs:
         weights_seed=draw.weights_seed(),
         texts=[draw.integers(draw.randint(1, 24 * draw.size), low=1, high=len(lab.IDS)) for _ in range(rows)],
         labels=draw.integers(rows, high=len(lab.LABELS) - 1),
-        alpha=draw.fraction(),  # becomes lab.ALPHA
+        alpha=draw.fraction(),  # becomes agent.config.alpha
         training=draw.random() < 0.7,
     )
 
@@ -42,9 +42,9 @@ def an_agent_and_texts(draw: Draw) -> Inputs:
 def the_self_critical_baseline_is_the_return_of_the_likeliest_actions(
     student: Any, weights_seed: int, texts: list[Tensor], labels: Tensor, alpha: float, training: bool
 ) -> Inputs:
-    with patch.object(lab, "ALPHA", alpha):
-        agent = with_random_weights(lab.new_agent(0), weights_seed, scale=0.25).train(training)
-        baseline = student.self_critical(agent, texts, labels, torch.zeros(len(texts)))
+    agent = with_random_weights(lab.new_agent(0), weights_seed, scale=0.25).train(training)
+    agent.config = replace(agent.config, alpha=alpha)
+    baseline = student.self_critical(agent, texts, labels, torch.zeros(len(texts)))
     return {
         "the baseline": baseline,
         "whether it has a gradient": getattr(baseline, "requires_grad", False),

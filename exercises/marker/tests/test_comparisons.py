@@ -69,7 +69,6 @@ def test_every_method_on_the_harder_toy_trains_and_is_shown(number, monkeypatch,
     *_, first, second, _, last = (line.split() for line in capsys.readouterr().out.splitlines())
     assert (first[0], second[0], last[:2]) == ("32", "64", ["seed", "3"])
     assert len(last[2:]) == len(methods) and all(float(cell) < -0.2 for cell in last[2:])
-    assert (lab.ALPHA, lab.ENTROPY) == (0.2, 0.4)  # the toy's prices are back
 
 
 @pytest.fixture
@@ -92,20 +91,28 @@ def test_a_run_on_the_news_uses_the_students_code_beside_skims(tiny_news, monkey
     solution = load(COURSE / FILES[number])
     owner = getattr(solution, owner) if owner else solution
     real = getattr(owner, function)
+    calls = []
+    monkeypatch.setattr(owner, function, lambda *arguments: calls.append(function) or real(*arguments))
+    reward = skim.reward_r1
     prices = []
-    monkeypatch.setattr(owner, function, lambda *arguments: prices.append(lab.ALPHA) or real(*arguments))
+    monkeypatch.setattr(skim, "reward_r1", lambda *arguments: prices.append(arguments[2]) or reward(*arguments))
     news.show(solution.NEWS, seed=0)
     *_, sizes, _, theirs, skims, _ = capsys.readouterr().out.splitlines()
-    assert prices and (number != 1 or set(prices) == {skim.Config(dataset="agnews").resolved().alpha})
+    assert calls and (number != 1 or set(prices) == {skim.Config(dataset="agnews").resolved().alpha})
     assert sizes == "AG News: 32 training texts and 40 test texts"
     assert theirs.startswith(*solution.NEWS) and skims.startswith("skim's own")
 
 
-def test_a_students_objective_explores_on_the_news_as_much_as_skims_own():
-    agent = hard.new_agent(0)
-    agent.stakes = 0.25
-    entropy = news.at_skims_prices(lambda *arguments: lab.ENTROPY)(agent, [], None, 0)
-    assert (entropy, lab.ENTROPY) == (0.25 * agent.config.entropy, 0.4)
+def test_the_bonus_for_exploring_is_the_agents_own_and_fades():
+    agent = lab.new_agent(0)
+    agent.config.entropy = 3.0
+    texts, labels = hard.as_batch(lab.data()["train"][:8])
+    episodes = lab.play(agent, texts)
+    halfway = lab.side_losses(agent, episodes, labels, progress=0.5)
+    at_the_end = lab.side_losses(agent, episodes, labels, progress=1)
+    entropy = episodes.entropies.sum(1).mean().item()
+    assert entropy > 0
+    assert (at_the_end - halfway).item() == pytest.approx(1.5 * entropy, rel=1e-4)
 
 
 def test_the_transformers_words_learn_at_the_rate_of_the_cnns():

@@ -29,7 +29,8 @@ def first(own):
         played = lab.play(agent.eval(), texts)
         agent.train(was_training)
         return (
-            -lab.ALPHA * played.cost.sum(1) - F.cross_entropy(played.logits[played.last], labels, reduction="none").data
+            -agent.config.alpha * played.cost.sum(1)
+            - F.cross_entropy(played.logits[played.last], labels, reduction="none").data
         )
 
     def gradient_variance(losses, weights):
@@ -44,7 +45,7 @@ def first(own):
 
     def policy_loss(agent, texts, labels, baseline):
         episodes = lab.play(agent, texts)
-        returns = own.episode_returns(episodes, labels)
+        returns = own.episode_returns(agent, episodes, labels)
         b = baseline(agent=agent, texts=texts, labels=labels, returns=returns)
         terms = [(b[i] - returns[i]) * episodes.log_probs[i].sum() for i in range(len(texts))]
         return sum(terms) / len(texts), returns, episodes
@@ -141,7 +142,7 @@ def fifth(own):
         values = critic(e.states.data).squeeze(-1)
         advantages = own.gae(rewards, values.detach(), e.mask, gamma=1, lam=lam)
         losses = own.actor_critic_losses(e.log_probs, values, advantages, e.mask)
-        return lab.side_losses(e, labels, progress) + sum(losses), skim.discounted_returns(rewards, 1)[:, 0], e
+        return lab.side_losses(agent, e, labels, progress) + sum(losses), skim.discounted_returns(rewards, 1)[:, 0], e
 
     return gae, actor_critic_losses, objective
 
@@ -166,7 +167,7 @@ def sixth(own):
     def collect(agent, critic, texts, labels):
         e = lab.play(agent, texts)
         values = critic(e.states).detach().squeeze(2)
-        advantages = own.gae(skim.reward_r1(e, labels, lab.ALPHA), values, e.mask, 1, own.LAMBDA)
+        advantages = own.gae(skim.reward_r1(e, labels, agent.config.alpha), values, e.mask, 1, own.LAMBDA)
         return own.Batch(texts, labels, e.path, e.log_probs.detach(), advantages, (values + advantages) * e.mask)
 
     def objective(agent, critic, batch, rows, progress, epsilon):
@@ -175,7 +176,7 @@ def sixth(own):
         padded = F.pad(e.log_probs, (0, happened.shape[1] - e.path.shape[1]))
         actor = own.clipped_loss(padded, batch.log_probs[rows], batch.advantages[rows], happened, epsilon)
         critic_loss = F.mse_loss(critic(e.states[e.mask].detach())[:, 0], batch.targets[rows][happened])
-        return actor + critic_loss + lab.side_losses(e, batch.labels[rows], progress)
+        return actor + critic_loss + lab.side_losses(agent, e, batch.labels[rows], progress)
 
     return gae, retrace, clipped_loss, curriculum, collect, objective
 
@@ -227,7 +228,11 @@ def eighth(own):
             return torch.zeros(()), returns, e
         groups = returns.view(-1, lab.GROUP)
         others = ((groups.sum(1, keepdim=True) - groups) / (lab.GROUP - 1)).flatten()
-        return ((others - returns) * e.log_probs.sum(1)).mean() + lab.side_losses(e, labels, progress), returns, e
+        return (
+            ((others - returns) * e.log_probs.sum(1)).mean() + lab.side_losses(agent, e, labels, progress),
+            returns,
+            e,
+        )
 
     return step_rewards, preference_loss, learn_reward, objective
 

@@ -26,7 +26,7 @@ WRONG = slips_with_words.WRONG | slips_in_rlhf.WRONG | {
         ("formula", "returns.mean().item()", "returns.sum().item()", "running mean"),
         ("formula", "texts, skim.most_likely)", "texts)", "self critical"),
         ("formula", "skim.most_likely)\n", "skim.most_likely)\n    agent.train()\n", "self critical"),
-        ("constant", "episode_returns(likeliest, labels)", "skim.reward_r1(likeliest, labels, 0.2).sum(1)", "critical"),
+        ("constant", "episode_returns(agent, likeliest, labels)", "skim.reward_r1(likeliest, labels, 0.2).sum(1)", "critical"),
         ("formula", ".var(0).sum()", ".var(0).mean()", "variance"),
         ("off by one", ".var(0).sum()", ".var(0, correction=0).sum()", "variance"),
         ("sign", "-(advantages * log_p)", "(advantages * log_p)", "objective"),
@@ -88,7 +88,7 @@ WRONG = slips_with_words.WRONG | slips_in_rlhf.WRONG | {
         ("sign", "= -(weights * log_probs)", "= (weights * log_probs)", "own loss"),
         ("detach", "episodes.states.detach()", "episodes.states", "objective"),
         ("constant", "episodes.mask, 1.0, lam)", "episodes.mask, 1.0, 0.8)", "objective"),
-        ("constant", "labels, lab.ALPHA)", "labels, 0.2)", "objective"),
+        ("constant", "labels, agent.config.alpha)", "labels, lab.ALPHA)", "objective"),
         ("formula", "actor_loss + critic_loss + lab", "actor_loss + lab", "objective"),
     ],
     6: [

@@ -139,13 +139,12 @@ def as_batch(examples: list[skim.Example]) -> tuple[list[Tensor], Tensor]:
 def loop(agent: skim.Agent, learn: lab.Learn, batches: int, texts: int, group: int) -> Run:
     """Calls `learn` on batches of so many random `texts`, each `group` times over."""
     curve = []
-    with lab.prices_of(agent):
-        for batch in range(batches):
-            drawn = random.sample(data()["train"], texts)
-            agent.train()
-            learn(*as_batch([example for example in drawn for _ in range(group)]), batch / batches)
-            if (batch + 1) % (batches // POINTS) == 0:
-                curve.append(Point((batch + 1) * texts * group, *measure(agent, "validation")))
+    for batch in range(batches):
+        drawn = random.sample(data()["train"], texts)
+        agent.train()
+        learn(*as_batch([example for example in drawn for _ in range(group)]), batch / batches)
+        if (batch + 1) % (batches // POINTS) == 0:
+            curve.append(Point((batch + 1) * texts * group, *measure(agent, "validation")))
     return Run(agent, curve)
 
 

@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import lab
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -61,16 +60,6 @@ class WithDropout(nn.Module):
         return self.extractor.flops(lengths)
 
 
-def at_skims_prices(objective: lab.Objective) -> lab.Objective:
-    """An objective that was written for the toy, with the α and the bonus for exploring that skim's own gets here."""
-
-    def priced(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
-        with lab.prices_of(agent):
-            return objective(agent, texts, labels, progress)
-
-    return priced
-
-
 def run(parts: Parts, seed: int) -> dict[str, Any]:
     """What `skim.run` gives. Its report isn't printed, and its folder isn't kept."""
     with tempfile.TemporaryDirectory() as folder:
@@ -78,8 +67,6 @@ def run(parts: Parts, seed: int) -> dict[str, Any]:
         rows, _, _ = skim.load_data(config)
         torch.manual_seed(seed)  # for the new parts' weights
         replacements = parts([text for text, _ in rows["train"]])
-        if "objective" in replacements:
-            replacements["objective"] = at_skims_prices(replacements["objective"])
         with contextlib.redirect_stdout(io.StringIO()):
             return skim.run(config, **replacements)
 

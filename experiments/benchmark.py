@@ -9,6 +9,7 @@ It needs the saved agents of `./run_all.sh full`. Its parts are:
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -25,10 +26,10 @@ from unittest.mock import patch
 import plan
 import rivals
 import torch
-from growth import peak_megabytes
 from results import this_machine
 
 import skim
+from skim_extras.memory import peak_megabytes
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "exercises"))
 import glance  # noqa: E402
@@ -89,7 +90,7 @@ def profile(agent: Any, texts: list[str]) -> dict[str, float]:
 
 def print_peak(runs: str, name: str) -> None:
     reader(Path(runs), name)(json.load(sys.stdin))
-    print(peak_megabytes())
+    print(peak_megabytes() or math.nan)
 
 
 def peak_alone(runs: Path, name: str, texts: list[str]) -> float:

@@ -20,19 +20,9 @@ import torch
 from results import rounded, this_machine, write_json
 
 import skim
+from skim_extras.memory import peak_megabytes
 
 Work = Callable[[], Any]
-
-
-def peak_megabytes() -> float:
-    """Of this process so far. Windows doesn't say."""
-    if sys.platform == "win32":
-        return math.nan
-    if sys.platform == "linux":  # where getrusage would count the peak of the process that started this one
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**10
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def tireless_agent(tokens: int) -> tuple[skim.Agent, list[str]]:
@@ -78,7 +68,7 @@ def measure(job: str, size: int) -> dict[str, float]:
         work = JOBS[job][0](size, Path(folder))
         started = time.process_time()
         work()
-    return dict(size=size, seconds=time.process_time() - started, megabytes=peak_megabytes())
+    return dict(size=size, seconds=time.process_time() - started, megabytes=peak_megabytes() or math.nan)
 
 
 def main(out: Path) -> None:

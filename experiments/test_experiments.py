@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 
 import benchmark
 import grid
@@ -187,13 +186,6 @@ def test_the_rivals_and_both_agents_are_tested_timed_and_put_in_one_table(tmp_pa
     results.files["benchmark-speed"] = dict(speed=measured, texts=4, threads=2, processor="X1")
     assert "| the agent with the glance | 80.0 | 30 | 2 (2 to 9) | 5.5 | 1,234 |" in speed_tables.speed(results)
     assert sum(len(line.get_xdata()) for line in plots.speed(results).axes[0].lines) == 8
-
-
-def test_a_process_is_not_charged_with_the_memory_of_the_one_that_started_it():
-    ballast = b"x" * 2**29
-    program = [sys.executable, "-c", "import growth; print(growth.peak_megabytes())"]
-    child = subprocess.check_output(program, env=os.environ | dict(PYTHONPATH=os.pathsep.join(sys.path)))
-    assert float(child) < growth.peak_megabytes() - len(ballast) / 2**21
 
 
 def test_a_run_with_free_moves_gets_the_backwards_rule_and_the_places_looked_at(tmp_path):

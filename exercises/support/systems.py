@@ -23,6 +23,7 @@ import torch
 from torch import Tensor, nn
 
 import skim
+from skim_extras.memory import peak_megabytes
 from support import console
 
 Row = TypeVar("Row")
@@ -184,17 +185,9 @@ def side_by_side(sample: dict[str, str]) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def peak_memory() -> int | None:
-    """Of this process, in bytes. Windows doesn't say."""
-    if sys.platform == "win32":
-        return None
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def result(report: Report, options: "Options") -> dict[str, Any]:
     processor = capabilities().get("cpu_name") or platform.machine()
+    megabytes = peak_megabytes()
     return dict(
         dataset=options.dataset,
         seed=options.seed,
@@ -204,7 +197,7 @@ def result(report: Report, options: "Options") -> dict[str, Any]:
         sizes=report.sizes,
         details=report.details,
         cpu_seconds=round(time.process_time(), 1),
-        peak_memory_bytes=peak_memory(),
+        peak_memory_bytes=megabytes * 2**20 if megabytes else None,
         machine=dict(processor=processor, threads=torch.get_num_threads(), torch=torch.__version__),
     )
 

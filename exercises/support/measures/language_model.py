@@ -21,8 +21,10 @@ class LanguageModel:
         remedy = "check the network, or leave out --dataset for the toy"
         try:
             with torch.random.fork_rng(devices=[]):  # loading must leave the training's random numbers as they are
-                self.tokenizer = hf.AutoTokenizer.from_pretrained(NAME)
-                self.model = hf.AutoModelForCausalLM.from_pretrained(NAME, dtype="float32", use_kernels=False).eval()
+                self.tokenizer = hf.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False)
+                kind = hf.AutoModelForCausalLM
+                self.model = kind.from_pretrained(NAME, dtype="float32", use_kernels=False, trust_remote_code=False)
+                self.model.eval()
         except Exception as error:  # the library has many kinds
             cause = textwrap.shorten(str(error), 160)
             raise skim.SkimError(f"can't load the model {NAME} ({cause}): {remedy}") from error

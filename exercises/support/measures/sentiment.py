@@ -18,9 +18,9 @@ class Judge:
         hf.logging.disable_progress_bar()
         remedy = "check the network, or leave out --dataset for the toy"
         try:
-            self.tokenizer = hf.AutoTokenizer.from_pretrained(NAME)
+            self.tokenizer = hf.AutoTokenizer.from_pretrained(NAME, trust_remote_code=False)
             kind = hf.AutoModelForSequenceClassification
-            self.model = kind.from_pretrained(NAME, dtype=precision, use_kernels=False).eval()
+            self.model = kind.from_pretrained(NAME, dtype=precision, use_kernels=False, trust_remote_code=False).eval()
         except Exception as error:  # the library has many kinds
             cause = textwrap.shorten(str(error), 160)
             raise skim.SkimError(f"can't load the model {NAME} ({cause}): {remedy}") from error

@@ -2,6 +2,8 @@
 
 Goal     Train a network that points at the answer in a passage, for the score that it will be judged by.
 Reading  The lecture's slides on question answering and DCN+.
+Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         DCN+: https://arxiv.org/abs/1711.00106
 Time     About 3 hours. A run on the toy takes under a minute, and one with --dataset squad about 5 minutes.
 Mark     Every check passes, and on 90% of the toy's questions each objective finds its own span (see below).
 

@@ -3,6 +3,8 @@
 Goal     Write three rewards for a reply, and the loss with which two agents learn to keep a dialogue going.
 Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning for Dialogue Generation". Then
          support/seq2seq.py, and the toy in support/corpora/dialogues.py.
+Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         Li et al.: https://arxiv.org/abs/1606.01541
 Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 13 minutes.
 Mark     Every check passes. On the toy, dialogues last 0.9 turns after stage 2 and 6 after stage 3, with 90% fitting.
 

@@ -4,7 +4,11 @@ Goal     Tune a language model against a reward model, by RLOO and by GRPO, and 
 Reading  Ziegler et al. (2019), "Fine-Tuning Language Models from Human Preferences"; Ahmadian et al. (2024), "Back to
          Basics", for RLOO; Shao et al. (2024), "DeepSeekMath", for GRPO. Then support/rlhf/gpt.py, and
          support/corpora/reviews.py.
-Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset imdb` about 12 minutes.
+Links    Ziegler et al.: https://arxiv.org/abs/1909.08593
+         Ahmadian et al.: https://arxiv.org/abs/2402.14740
+         Shao et al.: https://arxiv.org/abs/2402.03300
+Time     About 4 hours, after assignment 6. A run on the toy takes under half a minute, and `--dataset imdb`
+         about 12 minutes.
 Mark     Every check passes. On the toy `rloo` is 75% positive and `grpo` 65%, each at a KL of 1.5 nats or less.
 
 The policy π goes on from the first words of a review, x. An action is a token, and an episode is a continuation y. A

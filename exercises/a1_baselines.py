@@ -3,6 +3,8 @@
 Goal     Write REINFORCE and two baselines for it. Measure how much noise each takes out, and what that is worth.
 Reading  The tutorial, and skim.py as far as `agent_objective`. The thesis's algorithm 3 and the start of 2.2.4.1.
          In Xiong's lecture, "Policy Gradient" and the loss L_rl of the summariser, which is self-critical.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
 Time     About 3.5 hours. A run takes about a minute; with --hard or --news, up to six minutes.
 Mark     Every check passes. With either baseline the agent reaches 95% at no more than 2.4 chunks on the toy.
 

@@ -2,6 +2,7 @@
 
 Goal     The training below runs without an error and learns the wrong thing. Find out why from its curves, and mend it.
 Reading  The thesis's 4.4. `Episodes` and `reward_r1` in skim.py.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
 Time     About 1.5 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy. The mend is one line.
 

@@ -3,6 +3,7 @@
 Goal     Write a transformer encoder from scratch, count its FLOPs, and let the agent read with it.
 Reading  The thesis's 2.1.4 and 4.5. It tried such an extractor and gives no sizes, so the sizes and the pooling here
          are ours. The comment that opens skim.py's extractors.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
 Time     About 3.5 hours. A run takes under a minute; with --news, up to six minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 

@@ -2,6 +2,9 @@
 
 Goal     Learn what each action is worth, with no policy gradient: first in a table, then in a network with replay.
 Reading  The thesis's 2.2.2, with algorithms 1 and 2. "Deep Q-Learning" in Xiong's lecture.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         van Hasselt et al.: https://arxiv.org/abs/1509.06461
 Time     About 4.5 hours. A run takes under half a minute.
 Mark     Every check passes. By either method the agent reaches 95% at no more than 2.4 chunks on the toy.
 

@@ -2,6 +2,8 @@
 
 Goal     Learn a baseline: a critic V that says what a state is worth, so that each step is judged by itself.
 Reading  The thesis's 2.2.4.1 with algorithm 4, and equation 2.14.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         Schulman et al. (2015), for more on the advantages: https://arxiv.org/abs/1506.02438
 Time     About 3 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 

@@ -2,6 +2,9 @@
 
 Goal     Make several updates from each batch of episodes, safely, and train on short texts before long ones.
 Reading  The thesis's 2.2.4.2 with algorithm 5. In Xiong's lecture, the dialogue agents, which train by a curriculum.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         Schulman et al. (2017), for more on PPO: https://arxiv.org/abs/1707.06347
 Time     About 4.5 hours, after assignment 5. A run takes under half a minute; with --hard, up to six minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
@@ -24,8 +27,8 @@ Questions
 3. Compare `train(seed)` with `train(seed, shortest=lab.CHUNKS)` on three seeds. Does the curriculum help here? What
    would go wrong with `shortest=2`?
 4. Run with --hard (see support/comparisons/hard.py), and copy the table. How many episodes do four passes need to
-   reach the return at which one pass ends? Does a larger learning rate do as much? What do the passes cost, and when is that a
-   good trade?
+   reach the return at which one pass ends? Does a larger learning rate do as much? What do the passes cost,
+   and when is that a good trade?
 5. What do the curves show of four passes without clipping? Explain it by your sketch in question 1.
 """
 

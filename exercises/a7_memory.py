@@ -3,6 +3,8 @@
 Goal     Build the memory that the thesis proposes as future work: one that attends to every chunk read so far.
 Reading  The thesis's 4.6 and 5.4, and `Memory` in skim.py. The design is one layer of the gated transformer of
          Parisotto et al. (2019), "Stabilizing Transformers for Reinforcement Learning", with simpler positions.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         Parisotto et al.: https://arxiv.org/abs/1910.06764
 Time     About 3.5 hours, after assignment 3. A run takes under a minute;
          with --hard or --news, up to six minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.

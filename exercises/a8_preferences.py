@@ -3,6 +3,8 @@
 Goal     Do without R1. Learn a reward from a judge's choices between pairs of episodes, then train the agent on it.
 Reading  The thesis's 5.4, which proposes learning from human feedback. The method is that of Christiano et al. (2017),
          "Deep Reinforcement Learning from Human Preferences". Our judge is simulated: it is the function `judge`.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         Christiano et al.: https://arxiv.org/abs/1706.03741
 Time     About 3.5 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 

@@ -3,6 +3,8 @@
 Goal     Train a policy whose actions are words: to copy an editor, then to score well on ROUGE-L, then to do both.
 Reading  The lecture's slides on Paulus et al. (2017), "A Deep Reinforced Model for Abstractive Summarization". Then
          support/seq2seq.py, and the toy in support/corpora/headlines.py.
+Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         Paulus et al.: https://arxiv.org/abs/1705.04304
 Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 7 minutes.
 Mark     Every check passes. On the toy `ml` writes as an editor would, and `rl` and `mixed` reach a ROUGE-L of 45%.
 

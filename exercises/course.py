@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from marker import catalogue
+from marker import catalogue, near_matches
 from marker.failure import BrokenSolution
 from support import console
 
@@ -32,11 +32,18 @@ def write_handout(options: argparse.Namespace) -> int:
     return 0
 
 
+def no_assignments_in(folder: Path, numbers: list[int]) -> str:
+    problem = f"{folder} isn't a folder with assignments in it, such as {catalogue.FILES[numbers[0]]}"
+    remarks = (near_matches.remark(folder, number) for number in numbers)
+    near = next(filter(None, remarks), "")
+    return f"{problem}. {near}" if near else problem
+
+
 def grade(options: argparse.Namespace) -> int:
     strays = [path for path in options.folders if os.path.isfile(path)]  # as `submissions/*` may give
     folders = [path for path in options.folders if path not in strays]
     if not any(os.path.isfile(folder / name) for folder in folders for name in catalogue.FILES.values()):
-        return refuse(f"{options.folders[0]} isn't a folder with assignments in it, such as {catalogue.FILES[1]}")
+        return refuse(no_assignments_in(options.folders[0], catalogue.chosen(options)))
     if options.csv and options.csv.exists():
         return refuse(f"{options.csv} exists, and may hold marks: name a new file")
     for path in strays:

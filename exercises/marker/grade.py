@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from marker import near_matches
 from marker.catalogue import FILES, SECONDS, checks_for
 from marker.failure import BrokenSolution, Failure, Waiting, explain
 from marker.keys import Key
@@ -62,7 +63,10 @@ def finding_for(worker: Worker, check: Any, key: Key, timeout: float | None, wro
 def findings(path: Path, checks: list[Any], key: Key, timeout: float | None) -> Iterator[Finding]:
     """One for each check."""
     if not os.path.isfile(path):
-        yield from [Finding(FAIL, f"expected a file {path.name}, found none")] * len(checks)
+        missing = f"expected a file {path.name}, found none"
+        near = near_matches.remark(path.parent, key.number)
+        yield Finding(FAIL, f"{missing}\n{near}".strip())
+        yield from [Finding(FAIL, missing)] * (len(checks) - 1)
         return
     worker = Worker(path, key.number)
     try:

@@ -7,8 +7,8 @@ from pathlib import Path
 import course
 import pytest
 
-from marker import keys, roster
-from marker.catalogue import COURSE
+from marker import keys, near_matches, roster
+from marker.catalogue import COURSE, FILES
 from marker.tests.helpers import changed, command, solution, submit
 
 
@@ -31,7 +31,7 @@ def test_a_class_gets_a_row_each_and_a_broken_submission_costs_the_others_nothin
         "dies in gae": changed(right, gae, "    import os; os._exit(1)\n"),
         "messy": right + "import os\nos.write(1, b'debugging')\nopen('marks.csv', 'w')\nlab.side_losses = None",
         "=1+1": changed(right, gae, "    raise ValueError('δ is \\ud800')\n"),
-        "garbled": right + "import marker.exact\nmachinery.exact.Exact.run = lambda *arguments: 7",
+        "garbled": right + "import marker.exact\nmarker.exact.Exact.run = lambda *arguments: 7",
         "Zoë δ": right + "print('debugging δ')",
     }
     for name, source in submissions.items():
@@ -67,6 +67,49 @@ def test_marking_uses_the_instructors_helpers_and_the_students_own_assignments(h
     done = command(COURSE / "course.py", "grade", ".", "--exact", "--only=1", "--only=6", cwd=handout)
     assert re.findall("FAIL  (.*)\n.*NotImplementedError", done.stdout) == ["advantages stop where an episode ends"]
     assert done.stdout.splitlines()[-1] == "8 passed, 1 failed"
+
+
+def put(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a1_baselines (1).py",
+        "A1_Baselines.PY",
+        "ada_a1.py",
+        "Assignment-01.py",
+        "a1_baslines.py",
+        "baselnes.py",
+        "a1_baselines.py.txt",
+        "a1_baselines.ipynb",
+        "work/handout/a1_baselines.py",
+    ],
+)
+def test_a_renamed_or_nested_file_is_a_near_match(name, tmp_path):
+    put(tmp_path / name)
+    assert f"Near match: {name}." in near_matches.remark(tmp_path, 1)
+
+
+def test_nothing_that_came_in_the_handout_is_a_near_match_for_another_file(handout):
+    put(handout / ".venv" / "a1.py")
+    for number, name in FILES.items():
+        (handout / name).rename(handout / "aside")
+        assert near_matches.remark(handout, number) == ""
+        (handout / "aside").rename(handout / name)
+
+
+def test_the_report_names_a_near_match_and_gives_it_no_marks(tmp_path, capsys):
+    submit(tmp_path / "work", 2, solution(2))
+    arguments = ["grade", str(tmp_path), "--only=2", "--exact"]
+    assert course.main(arguments) == 2
+    assert "Near match: work/a2_silent_bug.py" in capsys.readouterr().err
+    submit(tmp_path, 1, solution(1))
+    assert course.main(arguments) == 1
+    report = capsys.readouterr().out
+    assert "Near match: work/a2_silent_bug.py" in report and report.endswith("0 passed, 1 failed\n")
 
 
 def test_a_broken_solution_stops_the_marking_and_is_not_held_against_the_student(tmp_path, monkeypatch, capsys):

@@ -3,7 +3,7 @@
     python exercises/glance.py --out runs/glance                          IMDB and RoBERTa: two hours on one core
     python exercises/glance.py --load runs/glance --predict new.txt       one text to a line
 
-This is a worked example of a term project: docs/glance.md has the question, the rules to beat and the result.
+This is a worked example of a term project: docs/results.md has the question, the rules to beat and the result.
 It changes three of skim's parts. The environment's first step reads no chunk, and gives the belief of a bag of
 words. Its places say how telling each chunk looks. And the agent adds up the evidence, in place of a memory.
 Shapes are as in skim.py. A chunk's scores are what its words add to the bag's logits.

@@ -6,20 +6,26 @@ from pathlib import Path
 
 import torch
 
-from marker import pages
+from marker import imports, pages
 from marker.catalogue import COURSE, FILES, checks_for
 from marker.keys import STUDENTS_SEED, Solution, record_of
+from marker.pages import README
 
 ROOT = COURSE.parent
 SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n.*?# END SOLUTION\n", re.MULTILINE | re.DOTALL)
 PLANTED = re.compile(r"^( *)\S.*  # HANDOUT: (.*)$", re.MULTILINE)
-PICTURE = re.compile(r"!\[[^\[\]]*\]\(([^()]+)\)")
 
-FROM_THE_COURSE = ["README.md", "project.md", "marker/checks/*.py", "marker/*.py"]
-FROM_THE_COURSE += ["lab.py", "glance.py", "support/**/*.py"]
-FROM_THE_ROOT = ["skim.py", "skim_extras/*.py", "requirements.txt", "docs/first.py", "docs/toy-run/*"]
-NOT_FOR_STUDENTS = ["marker/curves.py", "marker/handout.py", "marker/pages.py", "marker/roster.py"]
+FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/first.py", "docs/toy-run/*"]
 TUTORIAL = "docs/tutorial.md"
+FURTHER_PAGES = [  # those of them that the checkout has. The coursework's results would give away answers.
+    "docs/tutorial.ipynb",
+    "docs/training.md",
+    "docs/study.md",
+    "docs/reference.md",
+    "docs/results.md",
+    "docs/glance.md",
+    "docs/speed.md",
+]
 
 
 def without_solutions(source: str) -> str:
@@ -45,26 +51,54 @@ def copies(folder: Path, patterns: list[str]) -> dict[str, bytes]:
     return files
 
 
+def read(path: str) -> str:
+    """A text, by its path in the checkout."""
+    return (ROOT / path).read_text(encoding="utf-8")
+
+
+def code_for(numbers: list[int]) -> dict[str, bytes]:
+    """The assignments, their checks, grade.py, and what those import. The project comes only with the whole course."""
+    stems = [Path(FILES[number]).stem for number in numbers]
+    modules = ["marker.for_students", *stems, *(f"marker.checks.{stem}" for stem in stems)]
+    if pages.has_project(numbers):
+        modules.append("glance")
+    sources = {path: read(f"exercises/{path}") for path in imports.needed_by(modules, COURSE)}
+    sources["grade.py"] = sources.pop("marker/for_students.py")
+    return {path: without_solutions(source).encode("utf-8") for path, source in sources.items()}
+
+
+def skims_files() -> dict[str, bytes]:
+    package = copies(ROOT, ["skim_extras/**/*.py"])
+    without_tests = {path: content for path, content in package.items() if "tests" not in path.split("/")}
+    return copies(ROOT, FROM_THE_ROOT) | without_tests
+
+
+def pages_for(numbers: list[int]) -> dict[str, str]:
+    """Each page's text, by its path in the checkout."""
+    paths = [TUTORIAL, *(path for path in FURTHER_PAGES if (ROOT / path).exists())]
+    if pages.has_project(numbers):
+        paths.append("exercises/project.md")
+    readme = pages.readme(read(README), numbers)
+    return {README: readme} | {path: read(path) for path in paths}
+
+
 def contents(numbers: list[int]) -> dict[str, bytes]:
     """Each file of the handout, by its path there."""
     torch.set_num_threads(1)  # as when a submission is checked
-    tutorial = (ROOT / TUTORIAL).read_text(encoding="utf-8")
-    pictures = [f"docs/{path}" for path in PICTURE.findall(tutorial)]
-    files = copies(COURSE, FROM_THE_COURSE) | copies(ROOT, FROM_THE_ROOT + pictures)
-    left_out = [f"marker/checks/{name}" for number, name in FILES.items() if number not in numbers]
-    for name in NOT_FOR_STUDENTS + left_out:
-        del files[name]
-    files["grade.py"] = files.pop("marker/for_students.py")
+    code = code_for(numbers)
+    texts = pages_for(numbers)
+    pictures = [picture for path, text in texts.items() for picture in pages.pictures(path, text)]
+    files = skims_files() | copies(ROOT, pictures)
+    given = {*files, *texts, *(f"exercises/{path}" for path in code)}  # by their paths in the checkout
+    files |= code
+    for path, text in texts.items():
+        adapt = pages.notebook if path.endswith(".ipynb") else pages.page
+        files[pages.place_of(path)] = adapt(path, text, given).encode("utf-8")
     answers = "# Answers\n\nName:\n\n"
     for number in numbers:
-        name = FILES[number]
-        source = (COURSE / name).read_text(encoding="utf-8")
-        files[name] = without_solutions(source).encode("utf-8")
         files[record_of(number).as_posix()] = expected_results(number)
-        answers += pages.questions(source)
+        answers += pages.questions(read(f"exercises/{FILES[number]}"))
     files["answers.md"] = answers.encode("utf-8")
-    files["README.md"] = pages.readme((COURSE / "README.md").read_text(encoding="utf-8"), numbers).encode("utf-8")
-    files[TUTORIAL] = pages.tutorial(tutorial, files).encode("utf-8")
     return files
 
 

@@ -1,18 +1,34 @@
-"""The pages of a handout: the README for just its assignments, the tutorial with working links, and answers.md."""
+"""The pages of a handout: the README for just its assignments, skim's pages with working links, and answers.md."""
 
 import ast
+import json
 import posixpath
 import re
 from collections.abc import Container
 
 from marker.catalogue import FILES
 
-LINK = re.compile(r"\[([^\[\]]*)\]\(([^()#:]+)(#[^()]*)?\)")  # to a file: its words, its path and its anchor
+README = "exercises/README.md"
+LINK = re.compile(r"\[(?P<words>[^\[\]]*)\]\((?P<path>[^()#:]+)(?P<anchor>#[^()]*)?\)")  # to a file
+CODE_OR_LINK = re.compile(rf"```.*?```|`[^`\n]*`|{LINK.pattern}", re.DOTALL)
+PICTURE = re.compile(r"!\[[^\[\]]*\]\(([^():]+)\)")
 ONLY = re.compile(r" ?<!-- only ([\d ]+) -->")  # in the README: the assignments that a line or a section is for
+REWORDINGS = {  # what is so in a checkout, and what in a handout
+    r"\b([Tt]he|[Tt]his|skim's) repository": r"\1 handout",
+    r"\./run_all\.sh(?= --)": "python skim.py",
+    r"(?<![\w/])exercises/(?=\w)": "",
+}
+
+
+def has_project(numbers: list[int]) -> bool:
+    """The term project follows the whole course."""
+    return set(numbers) == set(FILES)
 
 
 def is_wanted(line: str, numbers: list[int]) -> bool:
-    """Not if it is marked for other assignments, or names one of their files."""
+    """Not if it is marked for other assignments, or names a file that is left out."""
+    if "project.md" in line and not has_project(numbers):
+        return False
     marked = ONLY.search(line)
     if marked and not any(str(number) in marked[1].split() for number in numbers):
         return False
@@ -29,23 +45,53 @@ def readme(source: str, numbers: list[int]) -> str:
         heading, second, *rest = section.splitlines(keepends=True)
         if is_wanted(second, numbers):
             kept += [heading, *(ONLY.sub("", line) for line in [second, *rest] if is_wanted(line, numbers))]
-    text = re.sub(r"\n{3,}", "\n\n", "".join(kept))
-    return text.replace("](../docs/", "](docs/")  # in a handout, docs/ is beside it
+    return re.sub(r"\n{3,}", "\n\n", "".join(kept))
 
 
-def tutorial(source: str, files: Container[str]) -> str:
-    """A link to a page that students don't get becomes its words, and run_all.sh the command that it runs."""
+def place_of(path: str) -> str:
+    """Where a file of the checkout is in a handout, whose top is exercises/."""
+    return path.removeprefix("exercises/")
 
-    def relink(link: re.Match[str]) -> str:
-        target = posixpath.normpath(f"docs/{link[2]}")
-        if target in files:
-            return link[0]
-        if target.startswith("exercises/") and (name := target.removeprefix("exercises/")) in files and not link[3]:
-            return f"[{link[1]}](../{name})"
-        return f"{link[1]} (in skim's repository)"
 
-    reworded = source.replace("he repository", "he handout").replace("./run_all.sh", "python skim.py")
-    return LINK.sub(relink, reworded)
+def target_of(path: str, link: str) -> str:
+    """The path in the checkout that a link leads to, from the page at `path`."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), link))
+
+
+def pictures(path: str, source: str) -> list[str]:
+    """The paths in the checkout of those that a page shows."""
+    return [target_of(path, link) for link in PICTURE.findall(source)]
+
+
+def page(path: str, source: str, given: Container[str]) -> str:
+    """The page at `path`, for a student who has only the files `given`. A link to any other becomes its words."""
+
+    def relink(found: re.Match[str]) -> str:
+        if found["path"] is None:  # code, where a[i](x) is no link
+            return found[0]
+        target = target_of(path, found["path"])
+        if target not in given:
+            return found["words"]
+        here = posixpath.dirname(place_of(path)) or "."
+        route = posixpath.relpath(place_of(target), here)
+        section = found["anchor"] or ""
+        if target == README:  # its sections depend on the assignments
+            section = ""
+        return f"[{found['words']}]({route}{section})"
+
+    text = CODE_OR_LINK.sub(relink, source)
+    for pattern, replacement in REWORDINGS.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def notebook(path: str, source: str, given: Container[str]) -> str:
+    """As `page`, for each cell of prose."""
+    book = json.loads(source)
+    for cell in book["cells"]:
+        if cell["cell_type"] == "markdown":
+            cell["source"] = page(path, "".join(cell["source"]), given).splitlines(keepends=True)
+    return json.dumps(book, indent=1, ensure_ascii=False) + "\n"
 
 
 def questions(source: str) -> str:

@@ -1,12 +1,15 @@
 """The handout, as a student gets it."""
 
+import json
 import re
+import shutil
 
 import course
 import pytest
 import torch
 
-from marker import learning, pages
+from marker import handout as handouts
+from marker import imports, learning, pages
 from marker.catalogue import COURSE, FILES
 from marker.handout import SOLUTION
 from marker.pages import LINK
@@ -36,6 +39,7 @@ def test_the_handout_holds_no_solution_no_marker_and_no_answer(handout):
     for number in FILES:
         for block in SOLUTION.finditer(solution(number)):
             assert max(block[0].splitlines()[1:-1], key=len).strip() not in everything
+    assert "Model answers" not in everything and not (handout / "marker" / "handout.py").exists()
     assert not list(handout.rglob("*.pyc")) and not list(handout.rglob("tests"))
 
 
@@ -48,7 +52,9 @@ def test_the_expected_results_are_numbers_and_no_code(handout):
 def test_every_link_in_the_handout_leads_somewhere(handout):
     targets = linked_from(handout)
     assert [target for target in targets if not target.exists()] == []
-    assert {"tutorial.md", "first.py", "project.md", "agent.svg"} <= {target.name for target in targets}
+    assert {"tutorial.md", "first.py", "project.md", "agent.svg", "reference.md", "tutorial.ipynb"} <= {
+        target.name for target in targets
+    }
 
 
 def test_the_tutorials_code_runs_in_the_handout(handout):
@@ -85,9 +91,75 @@ def test_a_students_commands_survive_a_console_and_a_locale_that_lack_greek(hand
     assert "\\u03b4" in ran.stdout and "UnicodeEncodeError" not in ran.stderr
 
 
-def test_the_handout_has_all_of_skim_extras_but_its_tests(handout):
-    theirs = {path.name for path in (handout / "skim_extras").iterdir()}
-    assert theirs == {path.name for path in (course.ROOT / "skim_extras").glob("*.py")} and len(theirs) > 1
+def test_no_page_sends_a_student_to_the_repository(handout):
+    book = json.loads((handout / "docs" / "tutorial.ipynb").read_text(encoding="utf-8"))
+    prose = "".join("".join(cell["source"]) for cell in book["cells"] if cell["cell_type"] == "markdown")
+    assert all((handout / "docs" / link["path"]).exists() for link in LINK.finditer(prose))
+    for text in prose, *(path.read_text(encoding="utf-8") for path in handout.rglob("*.md")):
+        assert not re.search(r"(he|skim's) repository", text)
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """A copy of the checkout, for a test to change."""
+    root = tmp_path / "checkout"
+    for folder in "docs", "exercises", "skim_extras":
+        shutil.copytree(course.ROOT / folder, root / folder, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    for name in "skim.py", "requirements.txt":
+        shutil.copy(course.ROOT / name, root)
+    monkeypatch.setattr(handouts, "ROOT", root)
+    return root
+
+
+def test_the_handout_has_all_of_skim_extras_but_its_tests(checkout):
+    for name in "inner/deep.py", "inner/tests/test_deep.py":
+        (checkout / "skim_extras" / name).parent.mkdir()
+        (checkout / "skim_extras" / name).touch()
+    files = handouts.contents([2])
+    assert {"skim_extras/__init__.py", "skim_extras/inner/deep.py"} <= files.keys()
+    assert [name for name in files if "tests/" in name] == []
+
+
+def test_the_handout_has_those_of_its_pages_that_exist_with_their_pictures(checkout):
+    (checkout / "docs" / "speed.md").unlink(missing_ok=True)
+    (checkout / "docs" / "pictures" / "new.png").write_bytes(b"a picture")
+    study = "[the tutorial](tutorial.md#end) ![a plot](pictures/new.png) "
+    (checkout / "docs" / "study.md").write_text(study + "[speed](speed.md) [figures](coursework.md)", encoding="utf-8")
+    files = handouts.contents([2])
+    assert files["docs/study.md"].decode() == study + "speed figures"
+    assert files["docs/pictures/new.png"] == b"a picture"
+    assert not {"docs/speed.md", "docs/coursework.md", "docs/instructors.md"} & files.keys()
+
+
+def test_a_program_needs_what_it_imports_however_indirectly_and_no_more(tmp_path):
+    sources = {
+        "main.py": "import os\nfrom box import first",
+        "box/__init__.py": "",
+        "box/first.py": "def later():\n    from box.second import NAME",
+        "box/second.py": "import main\nNAME = 1",
+        "box/unused.py": "",
+    }
+    (tmp_path / "box").mkdir()
+    for name, source in sources.items():
+        (tmp_path / name).write_text(source, encoding="utf-8")
+    assert imports.needed_by(["main"], tmp_path) == sorted(sources.keys() - {"box/unused.py"})
+
+
+def test_a_handout_leaves_out_the_code_of_other_assignments():
+    names = {name.rpartition("/")[2] for name in handouts.code_for([1, 12])}
+    assert {"hard.py", "gpt.py", "reviews.py", "system_learning.py"} <= names
+    assert not names & {"squad.py", "dialogues.py", "seq2seq.py", "pointing.py", "scripted.py", "glance.py"}
+
+
+@pytest.mark.parametrize("number", FILES)
+def test_a_handout_of_one_assignment_imports_and_marks_by_itself(number, tmp_path):
+    assert course.main(["handout", str(tmp_path), "--only", str(number)]) == 0
+    assert [target for target in linked_from(tmp_path) if not target.exists()] == []
+    assert "project" not in (tmp_path / "README.md").read_text(encoding="utf-8")
+    submit(tmp_path, number, solution(number))
+    done = command("grade.py", "--exact", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (0, ""), done
+    assert re.fullmatch(r"[1-9]\d* passed, 0 failed", done.stdout.splitlines()[-1])
 
 
 def test_a_handout_of_some_assignments_has_just_those_and_works_by_itself(tmp_path):
@@ -113,6 +185,13 @@ def test_the_readme_for_one_assignment_tells_of_what_that_one_has(number):
         assert (code in source) == (words in readme), words
 
 
-def test_the_tutorial_links_to_an_assignment_only_if_the_handout_has_it():
-    source = "[one](../exercises/a1_baselines.py), [two](../exercises/a2_silent_bug.py)"
-    assert pages.tutorial(source, [FILES[1]]) == "[one](../a1_baselines.py), two (in skim's repository)"
+def test_a_page_links_to_an_assignment_only_if_the_handout_has_it():
+    source = "[one](../exercises/a1_baselines.py), [two](../exercises/a2_silent_bug.py), [skim](../README.md)"
+    given = ["exercises/a1_baselines.py", "exercises/README.md"]
+    assert pages.page("docs/tutorial.md", source, given) == "[one](../a1_baselines.py), two, skim"
+
+
+def test_a_pages_code_is_kept_and_its_commands_are_the_handouts():
+    code = "`train[name](seed)`\n```python\ntrain[name](seed)\n```\n"
+    commands = "./run_all.sh --seed 1; python exercises/glance.py"
+    assert pages.page("docs/study.md", code + commands, []) == code + "python skim.py --seed 1; python glance.py"

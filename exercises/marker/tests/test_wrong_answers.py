@@ -8,6 +8,7 @@ from marker.failure import Failure
 from marker.tests import slips_in_rlhf, slips_with_words
 from marker.tests.helpers import changed, key, problems, solution, submit
 
+FIXED_PRICE = "skim.reward_r1(likeliest, labels, lab.ALPHA).sum(1)"
 GAE = [  # the kind of slip, a piece of the solution, what a student might write there, and the check that objects
     ("mask", "    values = values * mask\n", "", "advantages"),
     ("constant", "errors, gamma * lam)", "errors, 0.5 * lam)", "advantages"),
@@ -26,7 +27,7 @@ WRONG = slips_with_words.WRONG | slips_in_rlhf.WRONG | {
         ("formula", "returns.mean().item()", "returns.sum().item()", "running mean"),
         ("formula", "texts, skim.most_likely)", "texts)", "self critical"),
         ("formula", "skim.most_likely)\n", "skim.most_likely)\n    agent.train()\n", "self critical"),
-        ("constant", "episode_returns(agent, likeliest, labels)", "skim.reward_r1(likeliest, labels, 0.2).sum(1)", "critical"),
+        ("constant", "episode_returns(agent, likeliest, labels)", FIXED_PRICE, "critical"),
         ("formula", ".var(0).sum()", ".var(0).mean()", "variance"),
         ("off by one", ".var(0).sum()", ".var(0, correction=0).sum()", "variance"),
         ("sign", "-(advantages * log_p)", "(advantages * log_p)", "objective"),

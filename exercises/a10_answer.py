@@ -2,6 +2,8 @@
 
 Goal     Train a network that points at the answer in a passage, for the score that it will be judged by.
 Reading  The lecture's slides on question answering and DCN+.
+Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         DCN+: https://arxiv.org/abs/1711.00106
 Time     About 3 hours. A run on the toy takes under a minute, and one with --dataset squad about 5 minutes.
 Mark     Every check passes, and on 90% of the toy's questions each objective finds its own span (see below).
 
@@ -14,8 +16,8 @@ and an end.
     L_rl  = − (F1(a sampled span) − F1(the likeliest span)) · log π(the sampled span)
     mixed = γ·L_rl + (1 − γ)·L_ml
 
-On the toy, in corpora/squad.py, people disagree on how much of a team's name to mark. So the likeliest span, which `ml`
-must find, is not the span of best expected F1, which `mixed` must find. A run prints both.
+On the toy, in support/corpora/squad.py, people disagree on how much of a team's name to mark. So the likeliest span,
+which `ml` must find, is not the span of best expected F1, which `mixed` must find. A run prints both.
 
 Departures from the slides, and from the DCN+ of Xiong, Zhong and Socher (2017) that they present:
 - Words come as frozen vectors from a small pretrained encoder, which reads the question and the passage apart. Its
@@ -46,11 +48,10 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import pointing
-import systems
 import torch
-from corpora import squad
-from corpora.squad import Question, Span, Text
+from support import pointing, systems
+from support.corpora import squad
+from support.corpora.squad import Question, Span, Text
 from torch import Tensor, nn
 
 import skim

@@ -3,6 +3,8 @@
 Goal     Write REINFORCE and two baselines for it. Measure how much noise each takes out, and what that is worth.
 Reading  The tutorial, and skim.py as far as `agent_objective`. The thesis's algorithm 3 and the start of 2.2.4.1.
          In Xiong's lecture, "Policy Gradient" and the loss L_rl of the summariser, which is self-critical.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
 Time     About 3.5 hours. A run takes about a minute; with --hard or --news, up to six minutes.
 Mark     Every check passes. With either baseline the agent reaches 95% at no more than 2.4 chunks on the toy.
 
@@ -25,7 +27,7 @@ To measure the noise, hold the weights still and compute g on N batches. Its var
 
 Questions
 1. Copy the table of variances that this file prints. Which differences hold up under another --seed, and why? The
-   harder toy's texts are of unequal difficulty (see comparisons/hard.py): which baselines gain from that?
+   harder toy's texts are of unequal difficulty (see support/comparisons/hard.py): which baselines gain from that?
 2. Why must the running mean be read before the batch is added to it? Take decay = 0 and a batch of one episode.
 3. What does each baseline cost in episodes? Under the self-critical one, which episodes get no gradient at all?
 4. Run with --hard, and copy the table. Which curves differ by more than the seeds do? Does less variance always buy
@@ -39,7 +41,7 @@ from functools import partial
 
 import lab
 import torch
-from comparisons import hard, news
+from support.comparisons import hard, news
 from torch import Tensor
 
 import skim
@@ -50,8 +52,8 @@ import skim
 Baseline = Callable[[skim.Agent, list[Tensor], Tensor, Tensor], Tensor]
 
 
-def episode_returns(episodes: skim.Episodes, labels: Tensor) -> Tensor:  # (B,) each episode's G
-    return skim.reward_r1(episodes, labels, lab.ALPHA).sum(1)
+def episode_returns(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor) -> Tensor:  # (B,) each episode's G
+    return skim.reward_r1(episodes, labels, agent.config.alpha).sum(1)
 
 
 def no_baseline(agent: skim.Agent, texts: list[Tensor], labels: Tensor, returns: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ def self_critical(agent: skim.Agent, texts: list[Tensor], labels: Tensor, return
     # BEGIN SOLUTION
     with torch.no_grad():  # a baseline is a number to compare with, and nothing learns through it
         likeliest = skim.rollout(agent, texts, skim.most_likely)
-    return episode_returns(likeliest, labels)
+    return episode_returns(agent, likeliest, labels)
     # END SOLUTION
 
 
@@ -110,7 +112,7 @@ def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline
     """
     # BEGIN SOLUTION
     episodes = lab.play(agent, texts)
-    returns = episode_returns(episodes, labels)
+    returns = episode_returns(agent, episodes, labels)
     advantages = returns - baseline(agent, texts, labels, returns)  # (B,)
     log_p = episodes.log_probs.sum(1)  # (B,)
     return -(advantages * log_p).mean(), returns, episodes
@@ -128,7 +130,7 @@ def objective(
     # BEGIN SOLUTION
     chosen = baseline if agent.training else no_baseline
     loss, returns, episodes = policy_loss(agent, texts, labels, chosen)
-    loss = loss + lab.side_losses(episodes, labels, progress)
+    loss = loss + lab.side_losses(agent, episodes, labels, progress)
     return loss, returns, episodes
     # END SOLUTION
 

@@ -2,6 +2,7 @@
 
 Goal     The training below runs without an error and learns the wrong thing. Find out why from its curves, and mend it.
 Reading  The thesis's 4.4. `Episodes` and `reward_r1` in skim.py.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
 Time     About 1.5 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy. The mend is one line.
 
@@ -59,9 +60,9 @@ def policy_loss(log_probs: Tensor, rewards: Tensor, mask: Tensor, group: int) ->
 
 def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
     episodes = lab.play(agent, texts)
-    rewards = skim.reward_r1(episodes, labels, lab.ALPHA)
+    rewards = skim.reward_r1(episodes, labels, agent.config.alpha)
     loss, returns = policy_loss(episodes.log_probs, rewards, episodes.mask, lab.GROUP)
-    return loss + lab.side_losses(episodes, labels, progress), returns, episodes
+    return loss + lab.side_losses(agent, episodes, labels, progress), returns, episodes
 
 
 def train(seed: int) -> lab.Run:

@@ -2,6 +2,9 @@
 
 Goal     Make several updates from each batch of episodes, safely, and train on short texts before long ones.
 Reading  The thesis's 2.2.4.2 with algorithm 5. In Xiong's lecture, the dialogue agents, which train by a curriculum.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
+         Schulman et al. (2017), for more on PPO: https://arxiv.org/abs/1707.06347
 Time     About 4.5 hours, after assignment 5. A run takes under half a minute; with --hard, up to six minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
@@ -23,9 +26,9 @@ Questions
 2. Show that the first update on a batch has the gradient of assignment 5's actor.
 3. Compare `train(seed)` with `train(seed, shortest=lab.CHUNKS)` on three seeds. Does the curriculum help here? What
    would go wrong with `shortest=2`?
-4. Run with --hard (see comparisons/hard.py), and copy the table. How many episodes do four passes need to reach the
-   return at which one pass ends? Does a larger learning rate do as much? What do the passes cost, and when is that a
-   good trade?
+4. Run with --hard (see support/comparisons/hard.py), and copy the table. How many episodes do four passes need to
+   reach the return at which one pass ends? Does a larger learning rate do as much? What do the passes cost,
+   and when is that a good trade?
 5. What do the curves show of four passes without clipping? Explain it by your sketch in question 1.
 """
 
@@ -36,7 +39,7 @@ from typing import NamedTuple
 import lab
 import torch
 import torch.nn.functional as F
-from comparisons import hard
+from support.comparisons import hard
 from torch import Tensor, nn
 
 import skim
@@ -101,11 +104,14 @@ class Batch(NamedTuple):
 
 
 def collect(agent: skim.Agent, critic: nn.Module, texts: list[Tensor], labels: Tensor) -> Batch:
-    """Samples an episode on each text. The rewards and the critic are as in assignment 5, with γ = 1 and λ = LAMBDA."""
+    """Samples an episode on each text. The rewards are `skim.reward_r1`'s at the price `agent.config.alpha`.
+
+    The critic is as in assignment 5, with γ = 1 and λ = LAMBDA.
+    """
     # BEGIN SOLUTION
     with torch.no_grad():  # π_old, the advantages and the critic's targets are numbers to aim at
         old = skim.rollout(agent, texts)
-        rewards = skim.reward_r1(old, labels, lab.ALPHA)
+        rewards = skim.reward_r1(old, labels, agent.config.alpha)
         values = critic(old.states)[:, :, 0]
         advantages = gae(rewards, values, old.mask, 1.0, LAMBDA)
     return Batch(texts, labels, old.path, old.log_probs, advantages, targets=advantages + values)
@@ -128,7 +134,7 @@ def objective(
     values = critic(new.states.detach())[:, :, 0]  # detached as in assignment 5
     errors = values - batch.targets[steps]
     critic_loss = errors[new.mask].square().mean()
-    return actor_loss + critic_loss + lab.side_losses(new, batch.labels[rows], progress)
+    return actor_loss + critic_loss + lab.side_losses(agent, new, batch.labels[rows], progress)
     # END SOLUTION
 
 

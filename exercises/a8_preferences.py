@@ -3,6 +3,8 @@
 Goal     Do without R1. Learn a reward from a judge's choices between pairs of episodes, then train the agent on it.
 Reading  The thesis's 5.4, which proposes learning from human feedback. The method is that of Christiano et al. (2017),
          "Deep Reinforcement Learning from Human Preferences". Our judge is simulated: it is the function `judge`.
+Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
+         Christiano et al.: https://arxiv.org/abs/1706.03741
 Time     About 3.5 hours. A run takes under half a minute.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
@@ -105,7 +107,7 @@ def objective(
     rewards = SCALE * step_rewards(model, describe(episodes, labels))
     baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0
     loss = skim.reinforce_loss(episodes.log_probs, rewards, 1.0, baseline)
-    return loss + lab.side_losses(episodes, labels, progress), rewards.sum(1), episodes
+    return loss + lab.side_losses(agent, episodes, labels, progress), rewards.sum(1), episodes
     # END SOLUTION
 
 

@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import console
-from machinery import catalogue
-from machinery.failure import BrokenSolution
+from marker import catalogue, near_matches
+from marker.failure import BrokenSolution
+from support import console
 
 ROOT = catalogue.COURSE.parent
 
-# The commands import the rest of the machinery as they need it, since it imports torch, which takes seconds.
+# The commands import the rest of the marker as they need it, since it imports torch, which takes seconds.
 
 
 def refuse(message: str) -> int:
@@ -25,23 +25,30 @@ def write_handout(options: argparse.Namespace) -> int:
     folder = options.path
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         return refuse(f"{folder} is in use, and may hold someone's work: name a new or empty folder")
-    from machinery import handout
+    from marker import handout
 
     count = handout.write(folder, catalogue.chosen(options))
     print(f"Wrote {count} files to {folder}. Students start with its README.md.")
     return 0
 
 
+def no_assignments_in(folder: Path, numbers: list[int]) -> str:
+    problem = f"{folder} isn't a folder with assignments in it, such as {catalogue.FILES[numbers[0]]}"
+    remarks = (near_matches.remark(folder, number) for number in numbers)
+    near = next(filter(None, remarks), "")
+    return f"{problem}. {near}" if near else problem
+
+
 def grade(options: argparse.Namespace) -> int:
     strays = [path for path in options.folders if os.path.isfile(path)]  # as `submissions/*` may give
     folders = [path for path in options.folders if path not in strays]
     if not any(os.path.isfile(folder / name) for folder in folders for name in catalogue.FILES.values()):
-        return refuse(f"{options.folders[0]} isn't a folder with assignments in it, such as {catalogue.FILES[1]}")
+        return refuse(no_assignments_in(options.folders[0], catalogue.chosen(options)))
     if options.csv and options.csv.exists():
         return refuse(f"{options.csv} exists, and may hold marks: name a new file")
     for path in strays:
         print(f"course: {path} is a file, and not a student's folder: it gets no marks", file=sys.stderr)
-    from machinery import roster
+    from marker import roster
 
     if not options.csv:
         return roster.grade_class(folders, options, None)
@@ -51,7 +58,7 @@ def grade(options: argparse.Namespace) -> int:
 
 
 def record_curves(options: argparse.Namespace) -> int:
-    from machinery import curves
+    from marker import curves
 
     import skim
 

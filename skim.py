@@ -696,7 +696,7 @@ class Example(NamedTuple):
     label: int
 
 
-Data = dict[str, list[Example]]  # "train", "validation" and "test"
+Data = dict[str, list[Example]]  # the texts for "train", "validation" and "test"
 Objective = Callable[..., Verdict]  # takes what agent_objective takes
 Rates = dict[nn.Module, float]  # the parts to train, each with its learning rate
 
@@ -706,9 +706,9 @@ WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
 PASSES = 5  # over the policies' few texts, in one epoch of theirs
 EXPLORING = 300  # updates over which the entropy bonus fades
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
-GAIN = 0.002  # the least rise in the return that counts as one
+SUMMARY_SPREAD = 4  # of all the summary's numbers together, where each other number of the state has a spread of 1
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
-LIFTS = [k / 2 for k in range(13)]
+LIFTS = [k / 2 for k in range(13)]  # from 0 to 6
 
 
 def train_reader(reader: Agent, data: Data) -> list[Figures]:
@@ -718,10 +718,9 @@ def train_reader(reader: Agent, data: Data) -> list[Figures]:
         if isinstance(part, nn.Embedding):
             rates[part] = WORD_RATE
     lessons, _ = share_out(data["train"])
-    copies = copies_of_labels(data["train"], len(reader.labels))
-    own = {"train": repeated(lessons, copies), "validation": repeated(data["validation"], copies)}
+    own = with_rare_repeated(lessons, data)
     history = fit(reader, own, reader_objective, rates, reader.config.reader_epochs, "reader", repeats=1)
-    calibrate(reader, own["validation"], copies)
+    calibrate(reader, own["validation"], copies_of_labels(data["train"]))
     return history
 
 
@@ -735,19 +734,17 @@ def train_agent(agent: Agent, data: Data, objective: Objective | None = None) ->
         _, spare = share_out(data["train"])
         measure_states(agent, spare)
         lessons = PASSES * spare
-    copies = copies_of_labels(data["train"], len(agent.labels))
-    own = {"train": repeated(lessons, copies), "validation": repeated(data["validation"], copies)}
+    own = with_rare_repeated(lessons, data)
     return fit(agent, own, objective or agent_objective, rates, agent.config.epochs, "agent")
 
 
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
     """Cross-entropy after every chunk, since the agent may stop after any. The return is the share of right guesses."""
     paths = [whole_path(text, reader.config) for text in texts]
-    if reader.training and reader.config.moves == "any":  # an order that the reader knew best would draw the agent
+    if reader.training and reader.config.moves == "any":  # the agent may come to the chunks in any order
         paths = [random.sample(path, len(path)) for path in paths]
     episodes = follow(reader, texts, paths)
-    shares = episodes.mask / episodes.mask.sum(1, keepdim=True)  # (B, T)
-    shares = (shares + episodes.last) / 2  # the last step has half, or a late verdict would hardly count
+    shares = episodes.mask / episodes.mask.sum(1, keepdim=True)  # (B, T) a long text counts as a short one does
     loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
     right = episodes.logits.argmax(2) == labels[:, None]
     return loss, (shares * right).sum(1), episodes
@@ -770,103 +767,53 @@ def fit(
         part.train(agent in rates or part in rates)
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates
     exploring = epochs * epoch_length if epochs else EXPLORING
-    interval = max(25, epoch_length // 4)  # updates between validations
-    memory_span = max(50, epoch_length // 2)
+    patience = math.inf if epochs else max(PATIENCE, epoch_length)
     updates = 0
-    last_gain = 0
-    best = -math.inf
-    history = []
-    with seeded(agent.config), progress_bar(desc=stage) as bar:
-        figures = validate(average, data["validation"], objective)
-        curve = [{"stage": stage, "update": 0} | figures]
-        for epoch in itertools.count(1):
-            played = []
-            for to_come, (texts, labels) in countdown(batches(data["train"], agent.config, repeats)):
-                loss, returns, episodes = objective(agent, texts, labels, min(1, updates / exploring))
-                require(loss.isfinite() and returns.isfinite().all(), f"{name_of(objective)} gave a NaN or an infinity")
-                update(optimizer, loss)
+    with seeded(agent.config):
+        log = Log(average, data["validation"], objective, stage, epoch_length)
+        while len(log.history) != epochs and updates - log.last_gain < patience:
+            for texts, labels in batches(data["train"], agent.config, repeats):
+                done = min(1, updates / exploring)
+                loss, returns, episodes = objective(agent, texts, labels, done)
+                descend(optimizer, loss)
                 updates += 1
-                bar.update()
-                played.append(tally(episodes, labels, returns))
-                draw_towards(agent, average, 1 / min(1 + updates / 5, memory_span))
-                if to_come % interval:
-                    continue
-                figures = validate(average, data["validation"], objective)
-                curve.append({"stage": stage, "update": updates} | figures)
-                bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
-                if figures["return"] > best + GAIN:
-                    last_gain = updates
-                if figures["return"] >= best:
-                    best = figures["return"]
-                    kept = twin(average)
-                    kept_point = curve[-1]
-            history.append({"stage": stage, "epoch": epoch, "train": summarise(played), "validation": figures})
-            has_stalled = updates - last_gain >= max(PATIENCE, epoch_length)
-            if epoch == epochs or (has_stalled and not epochs):
-                break
-    agent.eval().load_state_dict(kept.state_dict())
-    kept_point["kept"] = True
-    agent.curve = agent.curve + curve
-    return history
-
-
-def countdown(items):
-    items = list(items)
-    return zip(reversed(range(len(items))), items)
+                draw_towards(agent, average, updates, epoch_length)
+                log.add(updates, episodes, labels, returns)  # and now and then, validate the average
+    agent.eval().load_state_dict(log.best_weights)
+    agent.curve = agent.curve + log.close()
+    return log.history
 
 
 def adam(rates: Rates) -> torch.optim.Optimizer:
-    rate_of = {weights: rate for part, rate in rates.items() for weights in part.parameters()}  # a later rate holds
-    groups = [{"params": [w for w in rate_of if rate_of[w] == rate], "lr": rate} for rate in set(rates.values())]
-    return torch.optim.Adam(groups, fused=True)
+    rate_of = {}
+    for part, rate in rates.items():  # where one part lies within another, the later rate holds
+        rate_of |= dict.fromkeys(part.parameters(), rate)
+    groups = itertools.groupby(rate_of, key=rate_of.get)
+    return torch.optim.Adam([{"params": list(group), "lr": rate} for rate, group in groups], fused=True)
 
 
-def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-    """One step down the loss's gradient, which is clipped so that no freak batch can undo the training."""
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    """One step down the loss's gradient."""
+    require(loss.isfinite(), "the objective's loss is a NaN or an infinity")
     optimizer.zero_grad()
     weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
-    loss.backward(inputs=weights)
-    nn.utils.clip_grad_norm_(weights, 1.0)
+    loss.backward(inputs=weights)  # the parts that aren't learning need no gradient
     optimizer.step()
 
 
 @torch.no_grad()  # an average is no step of learning
-def draw_towards(agent: Agent, average: Agent, share: float) -> None:
+def draw_towards(agent: Agent, average: Agent, updates: int, epoch_length: int) -> None:
+    """Keeps the running mean. It spans a fifth of the updates so far, up to half an epoch or 50 of them."""
+    longest = max(50, epoch_length // 2)
+    span = min(1 + updates / 5, longest)
     for weights, mean in zip(agent.parameters(), average.parameters()):
         if weights.grad is not None:
-            mean.lerp_(weights, share)
-
-
-@torch.no_grad()  # validation must teach nothing
-def validate(agent: Agent, examples: list[Example], objective: Objective) -> Figures:
-    played = []
-    with seeded(agent.config):  # so that each validation has the same batches
-        for texts, labels in batches(examples, replace(agent.config, batch_size=256)):
-            _, returns, episodes = objective(agent, texts, labels, 1.0)
-            played.append(tally(episodes, labels, returns))
-    return summarise(played)
-
-
-def tally(episodes: Episodes, labels: Tensor, returns: Tensor) -> dict[str, list]:
-    columns = {
-        "answer": episodes.answers,
-        "label": labels,
-        "chunks": episodes.mask.sum(1),
-        "return": returns,
-        "entropy": episodes.entropies.sum(1),
-    }
-    return {name: column.tolist() for name, column in columns.items()}
-
-
-def summarise(played: list[dict[str, list]]) -> Figures:
-    columns = {name: [value for batch in played for value in batch[name]] for name in played[0]}
-    figures = metrics(columns.pop("answer"), columns.pop("label"))
-    return figures | {name: fmean(column) for name, column in columns.items()}
+            mean.lerp_(weights, 1 / span)
 
 
 @torch.no_grad()  # this measures the reader, and teaches it nothing
-def calibrate(reader: Agent, examples: list[Example], copies: list[int]) -> None:
-    """Makes "90% sure" right nine times in ten, on texts that the reader hasn't learned from."""
+def calibrate(reader: Agent, examples: list[Example], copies: dict[int, int]) -> None:
+    """Makes "90% sure" right nine times in ten, by a temperature for all the logits and a lift for rare labels'."""
     thoughts = []
     truths = []
     with seeded(reader.config):
@@ -876,7 +823,7 @@ def calibrate(reader: Agent, examples: list[Example], copies: list[int]) -> None
             truths.append(labels.repeat_interleave(episodes.mask.sum(1)))
     logits = torch.cat(thoughts)
     labels = torch.cat(truths)
-    rarity = torch.tensor(copies, device=logits.device).log()
+    rarity = logits.new_tensor([copies.get(label, 1) for label in range(len(reader.labels))]).log()
     smoothing = 2 / (len(examples) + 2)  # Platt's: a few texts, though all right, are no ground for certainty
 
     def error(choice: tuple[float, float]) -> Tensor:
@@ -894,16 +841,14 @@ def measure_states(agent: Agent, examples: list[Example]) -> None:
     """Finds the mean and the spread of each number of the state, so that the policies see them all on one scale."""
     with seeded(agent.config):
         some = random.sample(examples, min(256, len(examples)))
-        episodes = rollout(agent.eval(), [abridged(example.tokens, agent.config) for example in some])
-    states = episodes.states[episodes.mask][:, : len(agent.state_mean)]
-    states = states / agent.state_scale + agent.state_mean
-    agent.state_mean = states.mean(0)
-    agent.state_scale = 1 / (states.std(0, correction=0) + 0.01)
+        texts = [abridged(example.tokens, agent.config) for example in some]
+        episodes = rollout(agent.eval(), texts)
+    seen = episodes.states[episodes.mask][:, : len(agent.state_mean)]  # without any hints
+    raw = seen / agent.state_scale + agent.state_mean
+    agent.state_mean = raw.mean(0)
+    agent.state_scale = 1 / (raw.std(0, correction=0) + 0.01)
     width = agent.memory.width
-    agent.state_scale[:width] *= SUMMARY_WEIGHT / math.sqrt(width)  # or its many numbers would drown the rest
-
-
-SUMMARY_WEIGHT = 4
+    agent.state_scale[:width] *= SUMMARY_SPREAD / math.sqrt(width)  # or its many numbers would drown the rest
 
 
 def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -925,75 +870,22 @@ def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
     return lessons, spare or lessons  # a handful of texts has none to spare
 
 
-def copies_of_labels(examples: list[Example], labels: int) -> list[int]:
-    """How often to count each label's texts: the square root of its rarity. Or a rare label would never be named."""
+def copies_of_labels(examples: list[Example]) -> dict[int, int]:
+    """How often to count each label's texts: the square root of its rarity, from 1 to 10."""
     counts = Counter(example.label for example in examples)
     even_share = len(examples) / len(counts)
-    rarities = [even_share / counts.get(label, even_share) for label in range(labels)]
-    return [min(10, max(1, round(rarity**0.5))) for rarity in rarities]
+    roots = {label: math.sqrt(even_share / count) for label, count in counts.items()}
+    return {label: min(10, max(1, round(root))) for label, root in roots.items()}
 
 
-def repeated(examples: list[Example], copies: list[int]) -> list[Example]:
-    return [example for example in examples for _ in range(copies[example.label])]
-
-
-def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterator[tuple[list[Tensor], Tensor]]:
-    """Shuffled batches of tokens and labels, with each text `repeats` times. Texts of like length go together."""
-    config = config.resolved()
-    ordered = sorted(examples, key=lambda example: len(example.tokens) * random.uniform(0.7, 1.3))
-    starts = range(0, len(ordered), config.batch_size)
-    for start in random.sample(starts, len(starts)):
-        texts = []
-        labels = []
-        for example in ordered[start : start + config.batch_size]:
-            texts += [abridged(example.tokens, config)] * repeats
-            labels += [example.label] * repeats
-        yield texts, torch.tensor(labels, device=config.device)
-
-
-def abridged(text: Tensor, config: Config) -> Tensor:
-    """HORIZON chunks at most, so that no update is slow: the text's two ends, and a new sample of its middle."""
-    size = config.chunk_size
-    count = math.ceil(len(text) / size)
-    if count <= HORIZON:
-        return text
-    ends = HORIZON // 4
-    middle = random.sample(range(ends, count - ends), HORIZON - 2 * ends)
-    kept = [*range(ends), *sorted(middle), *range(count - ends, count)]
-    return torch.cat([text[chunk * size : (chunk + 1) * size] for chunk in kept])
-
-
-def whole_path(text: Tensor, config: Config) -> list[int]:
-    """Every chunk of the text, in order."""
-    count = math.ceil(len(text) / config.chunk_size)
-    return list(range(max(1, count)))
-
-
-def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episodes:
-    """Reads the given chunks in the given order. The stop and next policies are not asked."""
-    tokens, lengths = split_into_chunks(texts, agent.config.chunk_size, agent.config.device)
-    path = pad_sequence([torch.tensor(p) for p in paths], batch_first=True, padding_value=STOP)
-    path = path.to(tokens.device)  # (B, T)
-    mask = path != STOP
-    rows = torch.arange(len(path), device=path.device)[:, None]
-    tokens = tokens[rows, path]  # (B, T, L)
-    lengths = lengths[rows, path]  # (B, T)
-    read = agent.extractor(tokens[mask], lengths[mask])  # the path is known, so one call will do
-    vectors = read.new_zeros(*path.shape, read.shape[1])  # (B, T, D)
-    vectors[mask] = read
-    unasked = matrix_flops(agent.stop_policy, agent.next_policy)
-    past = None
-    summaries = []
-    step_flops = []
-    for t, vector in enumerate(vectors.unbind(1)):
-        summary, past = agent.memory(vector, past)
-        summaries.append(summary)
-        step_flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
-    logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
-    flops = torch.stack(step_flops, 1) * mask
-    nothing = torch.zeros_like(path)  # there were no choices
-    answers = last_guesses(logits, path)
-    return Episodes(path, logits, answers, flops, in_full_chunks(flops, agent), entropies=nothing, stops=nothing)
+def with_rare_repeated(lessons: list[Example], data: Data) -> Data:
+    """A stage's texts, with those of a rare label several times over. Otherwise that label would never be named."""
+    copies = copies_of_labels(data["train"])
+    stage: Data = {"train": [], "validation": []}
+    for split, examples in ("train", lessons), ("validation", data["validation"]):
+        for example in examples:
+            stage[split] += [example] * copies.get(example.label, 1)
+    return stage
 
 
 # ---- 7. Extractors (4.5) -----------------------------------------------------------------------------------------
@@ -1134,9 +1026,117 @@ def matrix_flops(*modules: nn.Module) -> int:
     return sum(2 * matrix.numel() for matrix in weights if matrix.dim() > 1)
 
 
-# ---- 8. Evaluation, and the rule that the agent has to beat ------------------------------------------------------
+# ---- 8. Evaluation: during training, after it, and against the rule that the agent has to beat -------------------
 
+GAIN = 0.002  # the least rise in the return on validation that counts as one
 THRESHOLDS = [1 - 0.9**k for k in range(70)] + [math.inf]  # of "sure": from 0 to nearly 1, and then never
+
+
+class Log:
+    """A stage's figures. Four times an epoch, or as often as is cheap, it validates the agent that it watches."""
+
+    def __init__(self, watched: Agent, examples: list[Example], objective: Objective, stage: str, length: int) -> None:
+        self.watched = watched
+        self.examples = examples
+        self.objective = objective
+        self.stage = stage
+        self.epoch_length = length
+        self.interval = max(25, length // 4, len(examples) // 16)  # updates between validations
+        self.played: list[dict[str, list]] = []  # in this epoch
+        self.history: list[Figures] = []  # an entry for each epoch
+        self.curve: list[Figures] = []  # and for each validation
+        self.best: Figures = {"return": -math.inf}
+        self.last_gain = 0
+        self.bar = progress_bar(desc=stage)
+        self.validate(0)
+
+    def add(self, updates: int, episodes: Episodes, labels: Tensor, returns: Tensor) -> None:
+        self.bar.update()
+        self.played.append(tally(episodes, labels, returns))
+        to_come = -updates % self.epoch_length  # in this epoch
+        if to_come % self.interval == 0:
+            figures = self.validate(updates)
+            self.keep_if_best(self.curve[-1])
+        if to_come == 0:
+            epoch = {"stage": self.stage, "epoch": len(self.history) + 1}
+            self.history.append(epoch | {"train": summarise(self.played), "validation": figures})
+            self.played = []
+
+    @torch.no_grad()  # validation must teach nothing
+    def validate(self, updates: int) -> Figures:
+        config = replace(self.watched.config, batch_size=256)
+        played = []
+        with seeded(config):  # so that each validation has the same batches
+            for texts, labels in batches(self.examples, config):
+                _, returns, episodes = self.objective(self.watched, texts, labels, 1.0)
+                played.append(tally(episodes, labels, returns))
+        figures = summarise(played)
+        self.curve.append({"stage": self.stage, "update": updates} | figures)
+        self.bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
+        return figures
+
+    def keep_if_best(self, point: Figures) -> None:
+        if point["return"] > self.best["return"] + GAIN:
+            self.last_gain = point["update"]
+        if point["return"] >= self.best["return"]:
+            self.best = point
+            self.best_weights = twin(self.watched).state_dict()
+
+    def close(self) -> list[Figures]:
+        self.bar.close()
+        self.best["kept"] = True
+        return self.curve
+
+
+def tally(episodes: Episodes, labels: Tensor, returns: Tensor) -> dict[str, list]:
+    require(returns.isfinite().all(), "the objective's returns hold a NaN or an infinity")
+    columns = {
+        "answer": episodes.answers,
+        "label": labels,
+        "chunks": episodes.mask.sum(1),
+        "return": returns,
+        "entropy": episodes.entropies.sum(1),
+    }
+    return {name: column.tolist() for name, column in columns.items()}
+
+
+def summarise(played: list[dict[str, list]]) -> Figures:
+    columns = {name: [value for batch in played for value in batch[name]] for name in played[0]}
+    figures = metrics(columns.pop("answer"), columns.pop("label"))
+    return figures | {name: fmean(column) for name, column in columns.items()}
+
+
+def whole_path(text: Tensor, config: Config) -> list[int]:
+    """Every chunk of the text, in order."""
+    count = math.ceil(len(text) / config.chunk_size)
+    return list(range(max(1, count)))
+
+
+def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episodes:
+    """Reads the given chunks in the given order. The stop and next policies are not asked."""
+    tokens, lengths = split_into_chunks(texts, agent.config.chunk_size, agent.config.device)
+    path = pad_sequence([torch.tensor(p) for p in paths], batch_first=True, padding_value=STOP)
+    path = path.to(tokens.device)  # (B, T)
+    mask = path != STOP
+    rows = torch.arange(len(path), device=path.device)[:, None]
+    tokens = tokens[rows, path]  # (B, T, L)
+    lengths = lengths[rows, path]  # (B, T)
+    read = agent.extractor(tokens[mask], lengths[mask])  # the path is known, so one call will do
+    vectors = read.new_zeros(*path.shape, read.shape[1])  # (B, T, D)
+    vectors[mask] = read
+    unasked = matrix_flops(agent.stop_policy, agent.next_policy)
+    past = None
+    summaries = []
+    step_flops = []
+    for t, vector in enumerate(vectors.unbind(1)):
+        summary, past = agent.memory(vector, past)
+        summaries.append(summary)
+        step_flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
+    logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
+    flops = torch.stack(step_flops, 1) * mask
+    nothing = torch.zeros_like(path)  # there were no choices
+    answers = last_guesses(logits, path)
+    return Episodes(path, logits, answers, flops, in_full_chunks(flops, agent), entropies=nothing, stops=nothing)
 
 
 class Outcome(NamedTuple):
@@ -1410,6 +1410,32 @@ def to_examples(agent: Agent, rows: Rows) -> list[Example]:
     return examples
 
 
+def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterator[tuple[list[Tensor], Tensor]]:
+    """Shuffled batches of tokens and labels, with each text `repeats` times. Texts of like length go together."""
+    config = config.resolved()
+    ordered = sorted(examples, key=lambda example: len(example.tokens) * random.uniform(0.7, 1.3))
+    starts = range(0, len(ordered), config.batch_size)
+    for start in random.sample(starts, len(starts)):
+        texts = []
+        labels = []
+        for example in ordered[start : start + config.batch_size]:
+            texts += [abridged(example.tokens, config)] * repeats
+            labels += [example.label] * repeats
+        yield texts, torch.tensor(labels, device=config.device)
+
+
+def abridged(text: Tensor, config: Config) -> Tensor:
+    """HORIZON chunks at most, so that no update is slow: the text's two ends, and a new sample of its middle."""
+    size = config.chunk_size
+    count = math.ceil(len(text) / size)
+    if count <= HORIZON:
+        return text
+    ends = HORIZON // 4
+    middle = random.sample(range(ends, count - ends), HORIZON - 2 * ends)
+    kept = [*range(ends), *sorted(middle), *range(count - ends, count)]
+    return torch.cat([text[chunk * size : (chunk + 1) * size] for chunk in kept])
+
+
 def vocabulary_of(texts: Iterable[str]) -> list[str]:
     """The commonest words, in alphabetical order and less those of a single text, so that it gives no text away."""
     texts_with: Counter[str] = Counter()
@@ -1526,6 +1552,7 @@ class Run:
         text = json.dumps(self.result, indent=1, allow_nan=False)
         write_whole(self.folder / "result.json", text.encode(), "model.pt is saved")
         self.claim.close()  # from here on, the files keep other runs out
+        (self.folder / ".claim").unlink(missing_ok=True)
 
 
 def build_agent(
@@ -1665,18 +1692,22 @@ def claim_folder(out: str | None, dataset: str) -> tuple[Path, ExitStack]:
         claim = ExitStack()
         lock = FileLock(folder / ".claim", thread_local=False)  # the system lifts it if this run is killed
         with refusing(f"can't write to {folder}", "choose another --out", OSError), suppress(TimeoutError):
-            folder.mkdir(parents=True, exist_ok=True)
-            claim.enter_context(lock.acquire(blocking=False))
-        holds_a_run = (folder / "model.pt").exists() or (folder / "result.json").exists()
-        if lock.is_locked and not holds_a_run:
+            if not holds_a_run(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                claim.enter_context(lock.acquire(blocking=False))
+        if lock.is_locked and not holds_a_run(folder):  # asked again, since another run may just have saved there
             break
         claim.close()
-        problem = "already holds a run" if holds_a_run else "is in use by another run"
+        problem = "already holds a run" if holds_a_run(folder) else "is in use by another run"
         require(not out, f"{folder} {problem}: choose another --out")
     for name in "model", "result":  # what a killed run had half written
         for part in folder.glob(f"{name}.[0-9]*.part"):
             part.unlink()
     return folder, claim
+
+
+def holds_a_run(folder: Path) -> bool:
+    return (folder / "model.pt").exists() or (folder / "result.json").exists()
 
 
 def write_whole(path: Path, content: bytes, kept: str, mode: int = 0o666) -> None:
@@ -1947,12 +1978,12 @@ def open_door(purpose: str) -> None:
 
 if TYPE_CHECKING:
     import skim_extras
-    from skim_extras import Experiment, finetune, load  # noqa: F401
+    from skim_extras import Experiment, finetune, load, update  # noqa: F401
 else:
 
     def __getattr__(name: str) -> object:
-        """skim.Experiment, skim.finetune and skim.load are the package's."""
-        if name not in ("Experiment", "finetune", "load"):
+        """These four names of skim's are the package's."""
+        if name not in ("Experiment", "finetune", "load", "update"):
             raise AttributeError(f"module 'skim' has no attribute {name!r}")
         open_door(f"skim.{name}")
         return getattr(skim_extras, name)

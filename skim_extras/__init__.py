@@ -5,13 +5,15 @@
     encoders/   users' encoders, fine-tuning, and the cache on disk
     saved/      loading a run of any format, and predicting with it
     plot.py     learning curves, and accuracy against chunks
-    helpers.py  what exercises/ and experiments/ share with skim
+    gym.py      the environment, for libraries that speak Gymnasium
+    helpers.py  what exercises/ and experiments/ share with the package
 """
 
 from .encoders.tuning import finetune
+from .helpers import update
 from .saved.loading import load
 from .saved.predicting import predictions, use_saved_run
 from .studies.corpus import gather
 from .studies.experiment import Experiment
 
-__all__ = ["Experiment", "finetune", "gather", "load", "predictions", "use_saved_run"]
+__all__ = ["Experiment", "finetune", "gather", "load", "predictions", "update", "use_saved_run"]

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 import skim
 from skim import Agent, Chunk, Data, Example, Pretrained, require
 
+from ..helpers import update
 from .checks import pack_encoder
 
 TOKENS = 80  # of each text
@@ -73,7 +74,7 @@ def one_epoch(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -> 
     for batch in bar:
         logits = verdicts(extractor, head, batch)
         labels = torch.tensor([lesson.label for lesson in batch], device=logits.device)
-        skim.update(optimizer, F.cross_entropy(logits, labels))
+        update(optimizer, F.cross_entropy(logits, labels))
         schedule.step()
         hits = (hits + (logits.argmax(1) == labels).tolist())[-1000:]
         bar.set_postfix_str(f"{fmean(hits):.1%} of the last {len(hits):,} texts", refresh=False)

@@ -1,0 +1,30 @@
+"""Small tools that the package, exercises/ and experiments/ share."""
+
+import json
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import skim
+
+LONGEST_GRADIENT = 1.0
+
+
+def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    """One step down the loss's gradient, which is first clipped: a large network can be wrecked by one long step."""
+    skim.require(loss.isfinite(), "the loss is a NaN or an infinity")
+    optimizer.zero_grad()
+    weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
+    loss.backward(inputs=weights)
+    nn.utils.clip_grad_norm_(weights, LONGEST_GRADIENT)
+    optimizer.step()
+
+
+def write_text(path: Path, text: str) -> None:
+    """Writes all of the file or none of it."""
+    skim.write_whole(path, text.encode(), "any earlier file is as it was")
+
+
+def write_json(path: Path, value: object, indent: int | None = None) -> None:
+    write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")

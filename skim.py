@@ -270,10 +270,7 @@ class Agent(nn.Module):
         self.environment = environment or Environment  # the class, of which each rollout makes a new one
         world = self.environment(self.config)
         # A state is the memory's summary, 3 numbers of progress, the doubt, and any hints.
-        own_width = memory.width + 3 + 1
-        self.state_width = own_width + world.hint_width
-        self.state_mean = nn.Buffer(torch.zeros(own_width))  # see measure_states
-        self.state_scale = nn.Buffer(torch.ones(own_width))
+        self.state_width = memory.width + 3 + 1 + world.hint_width
         # The stop policy sees all but the summary, by which it would memorise its training texts.
         self.stop_view = slice(memory.width, None)
         self.stop_policy = mlp(self.state_width - memory.width, 2)  # continue, stop
@@ -304,9 +301,7 @@ class Agent(nn.Module):
         beliefs = logits.detach().softmax(1)
         confidence = beliefs.amax(1, keepdim=True)
         doubt = (1.01 - confidence).log()  # on a log scale, where 90% and 99% are far apart
-        known = torch.cat([summary, seen.progress, doubt], 1)
-        standardised = (known - self.state_mean) * self.state_scale
-        state = torch.cat([standardised, seen.hints], 1)
+        state = torch.cat([summary, seen.progress, doubt, seen.hints], 1)
         return state, logits, present
 
     def policy(self, state: Tensor, seen: Observation) -> Tensor:
@@ -706,7 +701,6 @@ WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
 PASSES = 5  # over the policies' few texts, in one epoch of theirs
 EXPLORING = 300  # updates over which the entropy bonus fades
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
-SUMMARY_SPREAD = 4  # of all the summary's numbers together, where each other number of the state has a spread of 1
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
 LIFTS = [k / 2 for k in range(13)]  # from 0 to 6
 
@@ -717,10 +711,13 @@ def train_reader(reader: Agent, data: Data) -> list[Figures]:
     for part in reader.extractor.children():
         if isinstance(part, nn.Embedding):
             rates[part] = WORD_RATE
-    lessons, _ = share_out(data["train"])
+    lessons, spare = share_out(data["train"])
     own = with_rare_repeated(lessons, data)
     history = fit(reader, own, reader_objective, rates, reader.config.reader_epochs, "reader", repeats=1)
-    calibrate(reader, own["validation"], copies_of_labels(data["train"]))
+    unseen = own["validation"]
+    if len(data["validation"]) < MIN_VALIDATION:  # too few to calibrate on, so the policies' texts join them
+        unseen = unseen + with_rare_repeated(spare, data)["train"]
+    calibrate(reader, unseen, copies_of_labels(data["train"]))
     return history
 
 
@@ -732,7 +729,6 @@ def train_agent(agent: Agent, data: Data, objective: Objective | None = None) ->
     else:
         rates = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
         _, spare = share_out(data["train"])
-        measure_states(agent, spare)
         lessons = PASSES * spare
     own = with_rare_repeated(lessons, data)
     return fit(agent, own, objective or agent_objective, rates, agent.config.epochs, "agent")
@@ -744,10 +740,16 @@ def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: f
     if reader.training and reader.config.moves == "any":  # the agent may come to the chunks in any order
         paths = [random.sample(path, len(path)) for path in paths]
     episodes = follow(reader, texts, paths)
-    shares = episodes.mask / episodes.mask.sum(1, keepdim=True)  # (B, T) a long text counts as a short one does
+    shares = weigh_steps(episodes)
     loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
     right = episodes.logits.argmax(2) == labels[:, None]
     return loss, (shares * right).sum(1), episodes
+
+
+def weigh_steps(episodes: Episodes) -> Tensor:
+    """(B, T) Half to the last step, or a verdict at a text's end would be lost among the guesses before it."""
+    evenly = episodes.mask / episodes.mask.sum(1, keepdim=True)
+    return (evenly + episodes.last) / 2
 
 
 def fit(
@@ -834,21 +836,6 @@ def calibrate(reader: Agent, examples: list[Example], copies: dict[int, int]) ->
     classifier = reader.classifier_policy
     classifier.offsets += lift * rarity * classifier.temperature
     classifier.temperature *= temperature
-
-
-@torch.no_grad()  # this measures the reader too
-def measure_states(agent: Agent, examples: list[Example]) -> None:
-    """Finds the mean and the spread of each number of the state, so that the policies see them all on one scale."""
-    with seeded(agent.config):
-        some = random.sample(examples, min(256, len(examples)))
-        texts = [abridged(example.tokens, agent.config) for example in some]
-        episodes = rollout(agent.eval(), texts)
-    seen = episodes.states[episodes.mask][:, : len(agent.state_mean)]  # without any hints
-    raw = seen / agent.state_scale + agent.state_mean
-    agent.state_mean = raw.mean(0)
-    agent.state_scale = 1 / (raw.std(0, correction=0) + 0.01)
-    width = agent.memory.width
-    agent.state_scale[:width] *= SUMMARY_SPREAD / math.sqrt(width)  # or its many numbers would drown the rest
 
 
 def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -1291,7 +1278,8 @@ def behaviour(outcomes: list[Outcome], wholes: list[Outcome]) -> Figures:
 Rows = list[tuple[str, str]]  # a text and its label
 BENCHMARKS = {"imdb": "stanfordnlp/imdb", "agnews": "fancyzhx/ag_news"}
 MAX_TOKENS = 100_000  # in a text that is read whole
-MAX_VALIDATION = 2000  # texts
+MIN_VALIDATION = 200  # texts, if there are so many
+MAX_VALIDATION = 2000
 VOCABULARY = 20_000  # words that the CNN knows, at most
 
 
@@ -1358,10 +1346,10 @@ class Corpus(NamedTuple):
 
 
 def take_subsets(everything: dict[str, Rows], config: Config) -> Corpus:
-    """As many rows as the settings ask for. Validation gets a fifth as many as training, and 200 at least."""
+    """As many rows as the settings ask for. Validation gets a fifth as many as training, within its limits."""
     labels = sorted({label for rows in everything.values() for _, label in rows})
     train = first_rows(everything["train"], config.train_size)
-    validation_size = min(MAX_VALIDATION, max(200, len(train) // 5))
+    validation_size = min(MAX_VALIDATION, max(MIN_VALIDATION, len(train) // 5))
     validation = first_rows(everything["validation"], validation_size)
     test = first_rows(everything["test"], config.test_size)
     available = {split: len(rows) for split, rows in everything.items()}
@@ -1401,7 +1389,8 @@ def to_examples(agent: Agent, rows: Rows) -> list[Example]:
         text = whole[: 50 * limit]  # only the start is needed, and no real token is that long
         ids = agent.extractor.tokenize(text)[0]
         if len(ids) > limit or text != whole:
-            require(agent.config.max_tokens, f"{text[:40]!r}... has over {limit:,} tokens: split it, or cut it")
+            remedy = "split it, or cut it with --max-tokens"
+            require(agent.config.max_tokens, f"{text[:40]!r}... has over {limit:,} tokens: {remedy}")
             cut += 1
         tokens = torch.tensor(ids[:limit], dtype=torch.long)
         examples.append(Example(text, tokens, agent.labels.index(label)))
@@ -1551,8 +1540,7 @@ class Run:
         save(self.agent, self.folder)
         text = json.dumps(self.result, indent=1, allow_nan=False)
         write_whole(self.folder / "result.json", text.encode(), "model.pt is saved")
-        self.claim.close()  # from here on, the files keep other runs out
-        (self.folder / ".claim").unlink(missing_ok=True)
+        release(self.folder, self.claim)
 
 
 def build_agent(
@@ -1673,6 +1661,7 @@ def save(agent: Agent, folder: str | Path) -> None:
     saved = {"format": FORMAT, "config": settings, "labels": agent.labels, "custom": custom_parts(agent)}
     if is_pretrained(agent.extractor):
         saved["encoder"] = agent.extractor.fingerprint
+        saved |= describe_encoder(agent)
         place = Path(os.path.expanduser(agent.config.extractor))
         if agent.config.extractor not in ("cnn", *ENCODERS) and place.is_dir():
             settings["extractor"] = str(place.resolve())
@@ -1704,6 +1693,12 @@ def claim_folder(out: str | None, dataset: str) -> tuple[Path, ExitStack]:
         for part in folder.glob(f"{name}.[0-9]*.part"):
             part.unlink()
     return folder, claim
+
+
+def release(folder: Path, claim: ExitStack) -> None:
+    """For a folder whose run is saved. From here on, its files keep other runs out."""
+    claim.close()
+    (folder / ".claim").unlink(missing_ok=True)
 
 
 def holds_a_run(folder: Path) -> bool:
@@ -1784,7 +1779,7 @@ def seeded(config: Config) -> Iterator[None]:
 
 DEFAULTS: dict[str, Figures] = {  # what a flag that is None becomes, by dataset
     "toy": dict(alpha=0.2, train_size=4000, test_size=1000),
-    "agnews": dict(alpha=0.04, train_size=3000, test_size=1000, max_tokens=400),
+    "agnews": dict(alpha=0.06, train_size=3000, test_size=1000, max_tokens=400),
     "imdb": dict(alpha=0.025, train_size=1000, test_size=500, max_tokens=400),
     "file": dict(alpha=0.03, train_size="all", test_size="all"),
     "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing
@@ -1880,7 +1875,9 @@ def parse_flags(argv: list[str] | None) -> Figures:
             group = parser.add_argument_group(rules["group"])
         meaning = rules["help"]
         if "(default" not in meaning:
-            by_dataset = [f"{name} {values[setting.name]}" for name, values in DEFAULTS.items() if setting.name in values]
+            by_dataset = [
+                f"{name} {values[setting.name]}" for name, values in DEFAULTS.items() if setting.name in values
+            ]
             meaning += f" (default: {', '.join(by_dataset) or setting.default})"
         if setting.type is bool:
             group.add_argument(flag_of(setting.name), help=meaning, action="store_true", default=None)
@@ -1962,6 +1959,14 @@ def has_own_texts(config: Config, rows: object) -> bool:
 def predictions(agent: Agent, texts: Iterable[str], explain: bool) -> list[Figures]:
     open_door("predicting")
     return list(skim_extras.predictions(agent, texts, explain))
+
+
+def describe_encoder(agent: Agent) -> Figures:
+    """For model.pt, what more the package knows of an encoder than the fingerprint of its weights."""
+    if not has_extras():
+        return {}
+    open_door("describing an encoder")
+    return skim_extras.describe_encoder(agent)
 
 
 def has_extras() -> bool:

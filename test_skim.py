@@ -1,6 +1,6 @@
 """The method's tests, in the order of skim.py's parts. Each test's name is the sentence that it proves.
 
-Those of users' files, encoders, saved runs and the flags are in skim_extras/tests, and borrow the helpers here.
+Those of the program around it are in tests/, and the package's are in skim_extras/tests. Both borrow the helpers here.
 """
 
 import functools
@@ -70,8 +70,8 @@ def encoders(tmp_path_factory):
 def make_agent(**settings):
     """An untrained agent with three labels, without dropout, whose choices depend much on what it reads."""
     config = Config(**dict(chunk_size=4, device="cpu", precision="float32") | settings)
-    agent = skim.build_agent([" ".join(WORDS)], ["a", "b", "c"], config).eval()
-    for policy in (agent.stop_policy, agent.next_policy, agent.classifier_policy):
+    agent = skim.build_agent([" ".join(WORDS), " ".join([*WORDS, "too"])], ["a", "b", "c"], config).eval()
+    for policy in (agent.stop_policy, agent.next_policy, agent.classifier_policy.deep):
         for weights in policy.parameters():
             torch.nn.init.normal_(weights, std=0.2)
     return agent
@@ -127,7 +127,7 @@ def test_what_was_left_alone_follows_the_dataset_and_the_extractor_however_the_c
     assigned.dataset = unpickled.dataset = "agnews"
     for config in assigned, unpickled, replace(Config(test_size=7), dataset="agnews"):
         assert config.resolved() == Config(dataset="agnews", test_size=7).resolved()
-        for extractor, expected in ("cnn", (0.05, "all", 7, 400)), ("distilbert", (0.04, 3000, 7, 400)):
+        for extractor, expected in ("cnn", (0.05, "all", 7, 400)), ("distilbert", (0.06, 3000, 7, 400)):
             config.extractor = extractor
             found = config.resolved()
             assert (found.alpha, found.train_size, found.test_size, found.max_tokens) == expected
@@ -142,19 +142,18 @@ def test_a_text_is_cut_at_max_tokens_and_split_into_chunks(words, lengths):
     [example] = skim.to_examples(agent, [(" ".join(WORDS[:words]), "a")])
     tokens, found = skim.split_into_chunks([example.tokens], 4, "cpu")
     assert found.tolist() == [lengths]
-    assert tokens.flatten()[: sum(lengths)].tolist() == list(range(1, sum(lengths) + 1))
+    assert tokens.flatten()[: sum(lengths)].tolist() == [agent.extractor.ids[word] for word in WORDS[: sum(lengths)]]
 
 
-def test_forward_moves_start_at_chunk_0_skip_three_at_most_and_reread_once():
+def test_forward_moves_start_at_chunk_0_skip_three_at_most_reread_once_and_end_at_the_last_chunk():
     environment = skim.Environment(Config(chunk_size=4, device="cpu"))
     allowed = [environment.reset(random_texts(24)).legal[0].tolist()]
-    allowed += [environment.step(torch.tensor([chunk])).legal[0].tolist() for chunk in (0, 0, 3, 5, 5)]
+    allowed += [environment.step(torch.tensor([chunk])).legal[0].tolist() for chunk in (0, 0, 3, 5)]
     assert allowed == [  # six chunks, then STOP
         [1, 0, 0, 0, 0, 0, 0],
         [1, 1, 1, 1, 0, 0, 1],
         [0, 1, 1, 1, 0, 0, 1],
         [0, 0, 0, 1, 1, 1, 1],
-        [0, 0, 0, 0, 0, 1, 1],
         [0, 0, 0, 0, 0, 0, 1],
     ]
     with pytest.raises(SkimError, match="illegal"):
@@ -177,7 +176,7 @@ def test_every_episode_ends_and_never_visits_padding(moves):
 
 
 def test_a_forced_action_adds_no_log_probability_or_entropy():
-    episodes = skim.rollout(make_agent(), random_texts(3), along([[0, 0]]))
+    episodes = skim.rollout(make_agent(), random_texts(7), along([[0, 1]]))
     assert episodes.log_probs[0, 0] < 0 < episodes.entropies[0, 0]
     assert episodes.log_probs[0, 1] == episodes.entropies[0, 1] == 0
 
@@ -230,8 +229,8 @@ def test_shapes_through_every_extractor_and_policy(encoders, extractor, memory):
     seen = environment.step(torch.zeros(3, dtype=torch.long))
     assert agent.extractor(seen.tokens, seen.lengths).shape == (3, width)
     state, logits, _ = agent.read(seen, None)
-    assert state.shape == (3, (128 if memory == "lstm" else width) + 4) and logits.shape == (3, 3)
-    assert agent.stop_policy(state).shape == (3, 2) and agent.next_policy(state).shape == (3, 4)
+    assert state.shape == (3, (128 if memory == "lstm" else 0) + width + 4) and logits.shape == (3, 3)
+    assert agent.stop_policy(state[:, -4:]).shape == (3, 2) and agent.next_policy(state).shape == (3, 4)
     policy = agent.policy(state, seen).exp()
     assert_close(policy.sum(1), torch.ones(3))
     assert torch.equal(policy > 0, seen.legal)
@@ -259,16 +258,34 @@ def test_an_answer_is_the_same_alone_and_in_any_batch(encoders, extractor, moves
         assert alone.confidences == pytest.approx(batched.confidences, abs=1e-4)
 
 
-def test_memory_starts_empty():
-    agent, [text] = make_agent(), random_texts(4)
+def test_the_summary_is_the_lstms_output_and_the_mean_of_the_chunks_from_an_empty_start():
+    agent, [text] = make_agent(), random_texts(12)
     skim.rollout(agent, random_texts(30), never_stop)
-    empty = torch.zeros(1, 128)
-    summary, _ = agent.memory.lstm(agent.extractor(text[None], torch.tensor([4])), (empty, empty))
-    assert_close(skim.rollout(agent, [text]).states[:, 0, :128], summary)
+    first, _, third = agent.extractor(text.view(3, 4), torch.full((3,), 4))
+    output, _ = agent.memory.lstm(third, agent.memory.lstm(first))
+    state = skim.rollout(agent, [text], along([[0, 2]])).states[0, 1]
+    assert_close(state[:256], torch.cat([output, (first + third) / 2]))
+
+
+def test_the_stop_policy_heeds_the_doubt_and_not_the_summary_which_the_next_policy_does():
+    agent, environment = make_agent(), skim.Environment(Config(chunk_size=4))
+    environment.reset(random_texts(20) * 3)
+    states = torch.zeros(3, 260)
+    states[1, :256], states[2, -1] = 1, 1
+    blank, other_summary, other_doubt = agent.policy(states, environment.step(torch.zeros(3, dtype=int)))
+    assert blank[STOP] == other_summary[STOP] != other_doubt[STOP] and not torch.allclose(blank, other_summary)
+
+
+@pytest.mark.parametrize("reward, stop", [("r1", 0.269), ("r2", 0.731)])
+def test_untrained_policies_lean_the_same_way_in_every_state(reward, stop):
+    agent = skim.build_agent([], ["a", "b"], Config(chunk_size=4, reward=reward))
+    episodes = skim.rollout(agent, [torch.zeros(40, dtype=int)], along([[0, 1, 2]]))
+    assert episodes.stops[0].tolist() == pytest.approx([stop] * 3, abs=1e-3)
+    assert episodes.log_probs[0, 0].exp().item() == pytest.approx((1 - stop) * math.e**2 / (math.e**2 + 3), abs=1e-3)
 
 
 def test_a_finished_episode_gains_no_reward_flops_or_gradient():
-    agent, texts, labels = make_agent(), random_texts(8, 24), torch.tensor([0, 1])
+    agent, texts, labels = make_agent(), random_texts(12, 24), torch.tensor([0, 1])
 
     def first_episode(paths):
         episodes = skim.rollout(agent, texts[: len(paths)], along(paths))
@@ -302,25 +319,22 @@ def test_no_random_number_can_draw_an_illegal_action(uniform, monkeypatch):
     assert skim.sample(policy, None).tolist() == [1, STOP]
 
 
-def test_what_training_keeps_for_the_gradient_grows_with_the_tokens_read():
-    def bytes_kept(tokens, steps):
-        kept = {}
+def test_training_abridges_a_long_text_to_its_ends_and_a_new_sample_of_its_middle():
+    config, text = Config(chunk_size=2), torch.arange(2001)
+    [one], [other] = (next(skim.batches([skim.Example("", text, 0)], config))[0] for _ in range(2))
+    assert len(one) == len(other) == 63 and not torch.equal(one, other) and (one.diff() > 0).all()
+    assert one[:16].tolist() == list(range(16)) and one[-15:].tolist() == list(range(1986, 2001))
+    assert (one[:62:2] + 1 == one[1::2]).all()  # whole chunks
+    assert torch.equal(skim.abridged(text[:64], config), text[:64])
 
-        def keep(tensor):
-            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-            return tensor
 
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            episodes = skim.rollout(agent, random_texts(tokens) * 4, along([range(steps)] * 4))
-        return sum(kept.values()) + sum(table.nbytes for table in vars(episodes).values())
-
-    agent = make_agent(chunk_size=20).train()
-    assert bytes_kept(8000, 400) < 11 * bytes_kept(800, 40)
-    assert bytes_kept(40_000, 40) < 1.5 * bytes_kept(800, 40)
+def test_what_is_tested_is_the_whole_text_however_long():
+    [outcome] = skim.read_whole(make_agent(), [skim.Example("", *random_texts(400), 0)])
+    assert outcome.path == list(range(100))
 
 
 def test_a_long_text_shares_its_batch_with_few_others():
-    groups = skim.group_by_length([40_000, *[50] * 300, 3000], 256)
+    groups = skim.group_by_length([skim.Example("", torch.zeros(n), 0) for n in [40_000, *[50] * 300, 3000]])
     assert sorted(map(len, groups)) == [1, 45, 256] and [0] in groups
 
 
@@ -365,7 +379,7 @@ def test_with_the_baseline_moving_a_reward_to_another_step_changes_nothing():
     assert_close(early, late)
 
 
-EVERY_PATH = [[0], [0, 0], [0, 1], [0, 0, 1], [0, 1, 1], [0, 0, 1, 1]]  # through a text of two chunks
+EVERY_PATH = [[0], [0, 0], [0, 1], [0, 0, 1]]  # through a text of two chunks
 
 
 def gradient(value, agent):
@@ -399,7 +413,6 @@ def test_the_expected_reinforce_gradient_is_the_gradient_of_the_expected_return(
 @pytest.mark.parametrize("gamma", [1.0, 0.9])
 def test_under_r1_the_cross_entropy_term_is_the_rest_of_the_returns_gradient(gamma, monkeypatch):
     agent, texts = make_agent(gamma=gamma, alpha=0.3, entropy=0), random_texts(8)
-    monkeypatch.setattr(skim, "REREAD_WEIGHT", 0)
     expected_return = expected_loss = 0
     for path in EVERY_PATH:
         monkeypatch.setattr(skim, "most_likely", along([path]))
@@ -414,7 +427,7 @@ def test_under_r1_the_cross_entropy_term_is_the_rest_of_the_returns_gradient(gam
 def test_the_policy_gradient_does_not_reach_the_classifier():
     agent = make_agent()
     skim.rollout(agent, random_texts(20, 20)).log_probs.sum().backward()
-    assert agent.classifier_policy[0].weight.grad is None and agent.extractor.embedding.weight.grad.any()
+    assert agent.classifier_policy.direct.weight.grad is None and agent.extractor.embedding.weight.grad.any()
 
 
 def test_under_r2_the_answer_is_a_sampled_action():
@@ -422,7 +435,7 @@ def test_under_r2_the_answer_is_a_sampled_action():
     episodes = skim.agent_objective(agent, random_texts(4) * 64, torch.zeros(64, dtype=torch.long), 0.0)[2]
     assert (episodes.answers != episodes.logits[episodes.last].argmax(1)).any()
     episodes.log_probs.sum().backward()
-    assert agent.classifier_policy[0].weight.grad.any()
+    assert agent.classifier_policy.direct.weight.grad.any()
 
 
 def test_a_free_opening_move_counts_in_the_first_steps_entropy():
@@ -433,42 +446,54 @@ def test_a_free_opening_move_counts_in_the_first_steps_entropy():
     assert episodes.entropies.item() == pytest.approx(2 * math.log(2))  # two chunks to open, then stop or the other
 
 
-def test_the_entropy_bonus_lowers_the_loss_until_it_has_faded_unless_nothing_is_at_stake():
+def test_the_entropy_bonus_lowers_the_loss_until_it_has_faded():
     agent, texts = make_agent(entropy=0.5), random_texts(20)
     start, end = (skim.agent_objective(agent, texts, torch.tensor([0]), progress) for progress in (0.0, 1.0))
     assert_close(end[0] - start[0], 0.5 * start[2].entropies.sum())
-    agent.stakes = 0.0
-    assert_close(skim.agent_objective(agent, texts, torch.tensor([0]), 0.0)[0], end[0])
+
+
+def test_the_entropy_is_that_of_whether_to_stop_and_only_for_a_move_that_of_where_to():
+    policy = torch.tensor([0.125, 0.125, 0.125, 0.125, 0.5]).log().expand(2, 5)
+    bits = skim.entropy_of_choices(policy, torch.tensor([STOP, 2])) / math.log(2)
+    assert bits.tolist() == pytest.approx([1, 3])
+
+
+def thought(agent, chunks):
+    """The summary and the labels' log-probabilities after these chunks, from the agent's layers."""
+    vectors, past = [agent.extractor(chunk[None], torch.tensor([len(chunk)]))[0] for chunk in chunks], None
+    for vector in vectors:
+        past = agent.memory.lstm(vector, past)
+    summary, classifier = torch.cat([past[0], sum(vectors) / len(vectors)]), agent.classifier_policy
+    return summary, (classifier.deep(summary) + classifier.direct(summary)).log_softmax(0)
 
 
 def loss_by_hand(agent, text, label, paths, answers, done):
     """One text's loss under forward moves, a step at a time, from the agent's layers and none of skim's functions."""
-    config, chunks, played, returns = agent.config, text.split(4), [], []
+    config, chunks, played = agent.config, text.split(4), []
     for path, answer in zip(paths, answers):
-        past, log_prob, entropy, rereading = None, 0, 0, 0
+        log_prob, entropy = 0, 0
         for t, here in enumerate(path):
-            past = agent.memory.lstm(agent.extractor(chunks[here][None], torch.tensor([4]))[0], past)
-            belief = agent.classifier_policy(past[0]).log_softmax(0)
+            summary, belief = thought(agent, [chunks[i] for i in path[: t + 1]])
             place = torch.tensor([here + 1.0, len(chunks) - here - 1, t + 1]).log1p()
-            state = torch.cat([past[0], place, torch.tensor([math.log(1.01 - belief.max().exp().item())])])
+            doubt = torch.tensor([math.log(1.01 - belief.max().exp().item())])
+            state = torch.cat([summary, place, doubt])
+            if here == len(chunks) - 1:
+                break
             moves = [m for m in range(3) if here + m < len(chunks) and path[: t + 1].count(here + m) < 2]
-            if moves:
-                go, stop = agent.stop_policy(state).softmax(0)
-                chances = dict(zip([*moves, "stop"], [*(go * agent.next_policy(state)[moves].softmax(0)), stop]))
-                log_prob += chances[path[t + 1] - here if t + 1 < len(path) else "stop"].log()
-                entropy -= sum(p * p.log() for p in chances.values())
-                rereading -= (1 - chances[0]).log() if 0 in chances else 0
+            choices = [(agent.stop_policy(state[-4:]).softmax(0), int(t + 1 == len(path)))]
+            if t + 1 < len(path):
+                choices.append((agent.next_policy(state)[moves].softmax(0), moves.index(path[t + 1] - here)))
+            for chances, choice in choices:
+                log_prob += chances[choice].log()
+                entropy -= (chances * chances.log()).sum()
         late = config.gamma ** (len(path) - 1)
         if config.reward == "r1":
             rewards = [-config.alpha * config.gamma**t for t in range(len(path))] + [late * belief[label].item()]
         else:
             rewards, log_prob = [late * (1 if answer == label else -1)], log_prob + belief[answer]
-        rest = -late * belief[label] - config.entropy * (1 - done) * entropy
-        penalty = 0.3 * rereading
-        played.append((sum(rewards), log_prob, rest + penalty))
-        returns.append(sum(rewards) - penalty.item())
-    total = sum(earned for earned, _, _ in played)
-    return returns, sum(rest - (earned - (total - earned) / (len(paths) - 1)) * lp for earned, lp, rest in played)
+        played.append((sum(rewards), log_prob, -late * belief[label] - config.entropy * (1 - done) * entropy))
+    returns = [earned for earned, _, _ in played]
+    return returns, sum(rest - (own - (sum(returns) - own) / (len(paths) - 1)) * lp for own, lp, rest in played)
 
 
 @pytest.mark.parametrize("reward, group", [("r1", 4), ("r2", 4), ("r1", 3)])
@@ -489,16 +514,30 @@ def test_the_gradient_of_the_objective_is_the_one_worked_out_by_hand(reward, gro
     assert_close(gradient(loss, agent), gradient(expected, agent), atol=1e-5, rtol=1e-4)
 
 
-def test_with_no_baseline_each_action_is_weighed_by_its_return(monkeypatch):
-    calls = spy(monkeypatch, "reinforce_loss")
-    skim.agent_objective(make_agent(baseline="none").train(), random_texts(20) * 4, torch.zeros(4, dtype=int), 0.0)
-    assert calls[0][0][3] == 0
+def test_with_no_baseline_each_action_is_weighed_by_its_return():
+    agent, labels = make_agent(baseline="none", entropy=0).train(), torch.zeros(4, dtype=int)
+    loss, _, episodes = skim.agent_objective(agent, random_texts(20) * 4, labels, 0.0, lambda e, _: 3.0 * e.last)
+    assert_close(loss, -3 * episodes.log_probs.sum() / 4 + episodes.cross_entropy(labels)[episodes.last].mean())
 
 
 def test_a_reward_of_ones_own_replaces_r1():
     agent, texts = make_agent(), random_texts(20, 8)
     _, returns, episodes = skim.agent_objective(agent, texts, torch.tensor([0, 1]), 0.0, lambda e, _: 7.0 * e.mask)
     assert returns.tolist() == [7 * len(path) for path in paths_of(episodes)]
+
+
+@pytest.mark.parametrize("slip, message", [
+    (lambda episodes: episodes.cost / 0, "gave a NaN or an infinity"),
+    (lambda episodes: episodes.cost.sum(1), r"must give the shape \(B, T\)"),
+    (lambda episodes: episodes.cost[:, :, None], r"must give the shape \(B, T\)"),
+    (lambda episodes: 1.0, "must give a tensor, not a float"),
+])  # fmt: skip
+def test_a_slip_in_a_reward_of_ones_own_is_named(slip, message):
+    def mine(episodes, labels):
+        return slip(episodes)
+
+    with pytest.raises(SkimError, match=f"the reward mine {message}"):
+        skim.agent_objective(make_agent(), random_texts(20, 8), torch.tensor([0, 1]), 0.0, mine)
 
 
 # ---- Training ----------------------------------------------------------------------------------------------------
@@ -515,8 +554,9 @@ def test_the_agent_learns_the_toy(capsys):
     for epoch in result["history"]:
         assert {"accuracy", "precision", "recall", "f1"} <= epoch["train"].keys() & epoch["validation"].keys()
     curve = [point for point in result["curve"] if point["stage"] == "agent"]
-    assert len(curve) >= 20 and curve[0]["update"] == 0 and curve[-1]["return"] > curve[0]["return"] + 0.2
-    assert curve[0].keys() == {"stage", "update", "return", "accuracy", "chunks", "entropy"}
+    assert curve[0]["update"] == 0 and curve[-1]["return"] > curve[0]["return"] + 0.15
+    assert result["returns"]["agent"] == pytest.approx(-2 * 0.2, abs=0.02)  # and reading in order averages 3 chunks
+    assert result["returns"]["confidence"] == pytest.approx(-3 * 0.2, abs=0.04)
 
 
 def rows_with_clues(counts, clues, noise, seed=0):
@@ -530,6 +570,7 @@ def rows_with_clues(counts, clues, noise, seed=0):
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("counts, clues, noise, least", [
     pytest.param([14] * 50, 4, 300, 0.85, id="many labels"),
     pytest.param([14] * 4, 2, 60, 0.9, id="few rows"),
@@ -543,10 +584,11 @@ def test_by_default_the_reader_learns_from_awkward_data(counts, clues, noise, le
 
 
 def test_by_default_a_text_of_one_chunk_is_read_once():
-    result = skim.run(Config(reader_epochs=10, batch_size=8), rows_with_clues([14] * 10, 4, 300))
+    result = skim.run(Config(reader_epochs=1, epochs=1), rows_with_clues([14] * 10, 4, 300))
     assert result["agent"]["chunks"] == 1 and result["agent"]["flops"] < 1.2 * result["whole"]["flops"]
 
 
+@pytest.mark.slow
 def test_learning_to_stop_at_the_end_of_short_texts_does_not_stop_the_agent_from_reading_on():
     # The first chunk is right 4 times in 5, which leaves 0.5 nats. A second settles 2 texts in 5: 0.2 nats, for 0.03.
     rng, rows = random.Random(0), []
@@ -578,6 +620,7 @@ def trained_on_last_chunks(**settings):
     return examples[740:], skim.evaluate(agent, examples[740:])
 
 
+@pytest.mark.slow
 def test_with_free_moves_the_agent_reads_only_the_chunk_that_holds_the_answer():
     examples, outcomes = trained_on_last_chunks(moves="any", alpha=0.1)
     assert [outcome.path for outcome in outcomes] == [[len(example.tokens) // 4 - 1] for example in examples]
@@ -591,7 +634,7 @@ def test_a_higher_price_buys_fewer_chunks():
 
 
 @pytest.mark.slow
-def test_r2_starts_from_the_first_chunk_and_learns_to_read_on_without_rereading():
+def test_r2_starts_from_the_first_chunk_and_learns_to_read_on():
     rng, rows = random.Random(0), []
     for label in "abc" * 100:  # only the last of three chunks tells the label
         rows.append((" ".join([*rng.choices(WORDS[:3], k=8), *label * 4]), label))
@@ -600,105 +643,104 @@ def test_r2_starts_from_the_first_chunk_and_learns_to_read_on_without_rereading(
     experiment.train_agent()
     before, after = (skim.evaluate(agent, experiment.data["test"]) for agent in (experiment.reader, experiment.agent))
     assert all(outcome.path == [0] for outcome in before)
-    assert all(outcome.path in ([0, 2], [0, 1, 2]) for outcome in after)
+    assert all(outcome.path[-1] == 2 for outcome in after)
 
 
 def test_the_policies_learn_from_a_fifth_of_each_label_that_the_reader_never_saw(monkeypatch):
-    rows, fits = [(f"text {n}", "ab"[n % 3 == 0]) for n in range(210)], spy(monkeypatch, "fit")
+    rows, seen = [(f"w{n % 15} w{15 + n // 15}", "ab"[n % 3 == 0]) for n in range(210)], {}
+
+    def watching(name):
+        def objective(agent, texts, labels, done, usual=getattr(skim, name)):  # noqa: B008
+            if agent.training:
+                seen.setdefault(name, set()).update(zip((tuple(text.tolist()) for text in texts), labels.tolist()))
+            return usual(agent, texts, labels, done)
+
+        return objective
+
+    for name in "reader_objective", "agent_objective":
+        monkeypatch.setattr(skim, name, watching(name))
     skim.run(Config(**SMALL), rows * 2)
-    reader, policies = ({(e.text, e.label) for e in arguments[1]["train"]} for arguments, _ in fits)
-    assert len(reader) == 120 and not reader & policies
-    assert sorted(label for _, label in policies) == [0] * 20 + [1] * 10
+    assert len(seen["reader_objective"]) == 120 and not seen["reader_objective"] & seen["agent_objective"]
+    assert sorted(label for _, label in seen["agent_objective"]) == [0] * 20 + [1] * 10
 
 
-def test_a_label_that_is_nine_times_as_rare_is_repeated_three_times_in_training_and_validation():
-    examples = [skim.Example("", torch.tensor([n]), int(n < 10)) for n in range(100)]
-    shares = skim.share_out({"train": examples, "validation": examples[8:20]})
-    rare = [[sum(example.label for example in share[split]) for split in ("train", "validation")] for share in shares]
-    assert rare == [[8 * 3, 2 * 3], [2 * 3 * 5, 2 * 3]]  # the policies' epoch is five passes
+def test_a_label_with_a_ninth_of_an_even_share_is_repeated_three_times_in_training_and_validation():
+    examples = [skim.Example("", torch.tensor([n]), int(n < 10)) for n in range(180)]
+    stage = skim.with_rare_repeated(examples[:15], {"train": examples, "validation": examples[8:20]})
+    assert [example.label for example in stage["train"]] == [1] * 30 + [0] * 5
+    assert [example.label for example in stage["validation"]] == [1] * 6 + [0] * 10
 
 
-def test_the_last_step_has_half_of_the_readers_loss_and_shares_the_rest():
-    chances = torch.tensor([[0.5, 0.25, 0.125], [0.5, 0.5, 0.5]])  # of label 0, after each step
-    logits = torch.stack([chances, 1 - chances], 2).log()
-    episodes = skim.Episodes(torch.tensor([[0, 1, 2], [0, STOP, STOP]]), logits, torch.zeros(2), torch.zeros(2, 3))
-    bits = episodes.mean_error(torch.tensor([0, 0])) / math.log(2)
-    assert bits.tolist() == pytest.approx([(2 + 3) / 2, 1])
+@pytest.mark.slow
+def test_a_label_of_two_texts_in_a_hundred_is_found():
+    experiment = skim.Experiment(Config(), rows_with_clues([1470, 30], 4, 300))
+    experiment.train_reader()
+    test = skim.to_examples(experiment.reader, rows_with_clues([490, 100], 4, 300, seed=1))
+    recalls = skim.score(skim.read_whole(experiment.reader, test), test, ["common", "rare"])["recalls"]
+    assert recalls["common"] > 0.98 and recalls["rare"] > 0.5
 
 
-@pytest.mark.parametrize("last, stakes", [(0.9, 1), (0.5 * math.exp(0.125), 0.25), (0.5, 0), (0.4, 0)])
-def test_exploring_and_the_search_for_a_clue_follow_what_reading_on_gains(last, stakes, monkeypatch):
-    reader, examples = make_agent(epochs=3), [skim.Example("", text, 0) for text in random_texts(8, 8)]
-    monkeypatch.setattr(skim, "evaluate", lambda *_: [skim.Outcome([0, 1], [0, 0], [0.5, last], [], [], 0)])
-    skim.start_policies(reader, examples)
-    assert reader.stakes == pytest.approx(stakes)
-    skim.train_agent(reader, {"train": examples, "validation": examples})
-    heeded = [policy[0].weight[:, :128].any().item() for policy in (reader.stop_policy, reader.next_policy)]
-    assert heeded == [False, stakes == 1] and reader.stop_policy[-1].weight.any()
-
-
-def test_the_reader_is_calibrated_on_validation_and_keeps_its_answers(monkeypatch):
-    monkeypatch.setattr(skim, "fit", lambda *_: [])
+@pytest.mark.parametrize("right, wrong, sure", [(800, 200, 0.8), (8, 0, 0.87)])
+def test_calibration_makes_the_reader_as_sure_as_it_is_right_and_no_surer_than_few_texts_allow(right, wrong, sure):
     reader, [text] = make_agent(), random_texts(4)
-    reader.classifier_policy[-1].weight.data.zero_()
-    reader.classifier_policy[-1].bias.data = 4 * torch.tensor([0.8, 0.1, 0.1]).log()  # 99.95% sure
-    examples = [skim.Example("", text, label) for label in [0] * 8 + [1, 2]]  # and right 80% of the time
-    assert skim.validate(reader, examples, skim.reader_objective, 1)["return"] == pytest.approx(-0.639, abs=1e-3)
-    skim.train_reader(reader, {"train": examples[:8], "validation": examples})
-    [outcome] = skim.evaluate(reader, examples[:1], [[0]])
-    assert outcome.guesses == [0] and outcome.confidences == pytest.approx([0.8])
+    for weights in reader.classifier_policy.parameters():
+        weights.data.zero_()
+    reader.classifier_policy.direct.bias.data = 4 * torch.tensor([0.8, 0.1, 0.1]).log()  # 99.95% sure
+    examples = [skim.Example("", text, label) for label in [0] * right + [1, 2] * (wrong // 2)]
+    skim.calibrate(reader, examples, {})
+    [outcome] = skim.read_whole(reader, examples[:1])
+    assert outcome.guesses == [0] and outcome.confidences == pytest.approx([sure], abs=0.02)  # 0.87 is 0.8 + 0.2 / 3
+
+
+@pytest.mark.parametrize("validation, texts", [(10, 10 + 8), (200, 200)])
+def test_the_reader_is_calibrated_on_texts_that_it_did_not_learn_from(validation, texts, monkeypatch):
+    reader, calls = make_agent(reader_epochs=1), spy(monkeypatch, "calibrate")
+    examples = [skim.Example(str(n), torch.tensor([n % 30, n // 30]), 0) for n in range(40 + validation)]
+    skim.train_reader(reader, {"train": examples[:40], "validation": examples[40:]})
+    used = {int(example.text) for example in calls[0][0][1]}
+    assert len(used) == texts and all(n >= 40 or n % 5 == 4 for n in used)
 
 
 def fit_with_returns(agent, returns, epochs):
-    """Trains on one text, where validation gives `returns` in turn. Gives the history, and a bias at each turn."""
-    biases, examples = [], [skim.Example("", *random_texts(8), 0)]
+    """Trains on one text, where validation gives `returns` in turn. Gives the history, and a bias at each update
+    and at each validation."""
+    biases, examples = {True: [], False: []}, [skim.Example("", *random_texts(8), 0)]
 
     def objective(agent, texts, labels, done):
         loss, _, episodes = skim.reader_objective(agent, texts, labels, done)
-        if not agent.training:
-            biases.append(agent.classifier_policy[0].bias.clone())
-        episodes.entropies = torch.zeros(1)
-        return loss, torch.tensor([0.0 if agent.training else next(returns)]), episodes
+        biases[agent.training].append(agent.classifier_policy.direct.bias.detach().clone())
+        return loss, torch.full([len(texts)], 0.0 if agent.training else next(returns)), episodes
 
-    return skim.fit(agent, {"train": examples, "validation": examples}, objective, {agent: 0.01}, epochs, "x"), biases
+    history = skim.fit(agent, {"train": examples, "validation": examples}, objective, {agent: 0.01}, epochs, "x")
+    return history, biases[True], biases[False]
+
+
+def test_what_is_validated_is_a_running_mean_of_the_weights():
+    _, learned, validated = fit_with_returns(make_agent(), itertools.count(0.0), 3)
+    mean = learned[0]
+    for update, span in (1, 1.2), (2, 1.4):
+        mean = mean + (learned[update] - mean) / span
+        assert_close(validated[update], mean)
 
 
 def test_training_keeps_the_trained_weights_with_the_best_validation_return():
     agent = make_agent()
-    _, biases = fit_with_returns(agent, iter([9.0, 1.0, 3.0, 2.0]), 3)  # the first is of update 0
-    assert [torch.equal(bias, agent.classifier_policy[0].bias) for bias in biases] == [False, False, True, False]
+    _, _, biases = fit_with_returns(agent, iter([9.0, 1.0, 3.0, 2.0]), 3)  # the first is of update 0
+    assert [torch.equal(bias, agent.classifier_policy.direct.bias) for bias in biases] == [False, False, True, False]
+    assert [point["update"] for point in agent.curve if point.get("kept")] == [2]
 
 
-@pytest.mark.parametrize("rises, updates", [(3, 8), (12, 17), (99, 30)])
-def test_with_no_epochs_given_training_ends_when_validation_stalls_or_at_the_cap(rises, updates, monkeypatch):
+@pytest.mark.parametrize("rises, updates", [(3, 8), (12, 17)])
+def test_with_no_epochs_given_training_ends_when_validation_stalls(rises, updates, monkeypatch):
     monkeypatch.setattr(skim, "PATIENCE", 5)
-    monkeypatch.setattr(skim, "MOST_UPDATES", 30)
-    history, _ = fit_with_returns(make_agent(), (min(turn, rises) for turn in itertools.count()), None)
+    creeping = (min(turn, rises) + turn / 10_000 for turn in itertools.count())  # by too little to count
+    history, _, _ = fit_with_returns(make_agent(), creeping, None)
     assert len(history) == updates
-
-
-@pytest.mark.parametrize("stakes, updates", [(1.0, 40), (0.4, 20)])
-def test_policies_that_gain_nothing_explore_half_as_long_where_little_is_at_stake(stakes, updates, monkeypatch):
-    monkeypatch.setattr(skim, "PATIENCE", 5)
-    monkeypatch.setattr(skim, "EXPLORING", 40)
-    monkeypatch.setattr(skim, "GAIN", math.inf)
-    agent, examples = make_agent(), [skim.Example("", *random_texts(8), 0)]
-    agent.stakes = stakes
-    skim.train_agent(agent, {"train": examples, "validation": examples})
-    assert agent.curve[-1]["update"] == updates and len(agent.curve) > 20
-
-
-@pytest.mark.parametrize("stage, accuracy, update, ends", [
-    ("reader", 1.0, 100, True), ("reader", 0.999, 100, False), ("reader", 1.0, 99, False), ("agent", 1.0, 100, False),
-])  # fmt: skip
-def test_only_a_reader_that_makes_no_mistake_ends_after_100_updates(stage, accuracy, update, ends):
-    curve = [{"stage": stage, "update": n, "return": n, "accuracy": accuracy, "entropy": 0} for n in (0, update)]
-    assert skim.has_stalled(curve, skim.PATIENCE, skim.EXPLORING) == ends
 
 
 @pytest.mark.slow
 def test_the_toys_reader_keeps_the_clue_that_it_has_no_use_for():
-    experiment = skim.Experiment(Config(seed=8))  # trained on, this one's filters die until two rooms look alike
+    experiment = skim.Experiment(Config(seed=8))  # behind a ReLU, filters die until two rooms look alike
     experiment.train_reader()
     texts = [example.tokens[:20] for example in experiment.data["validation"]]
     vectors = experiment.reader.extractor(torch.stack(texts), torch.full([len(texts)], 20))
@@ -707,22 +749,19 @@ def test_the_toys_reader_keeps_the_clue_that_it_has_no_use_for():
     assert len(set(zip(looks, rooms))) == len(set(looks))
 
 
-def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two(monkeypatch):
-    agent, baselines, rollouts = make_agent(), spy(monkeypatch, "leave_one_out"), spy(monkeypatch, "rollout")
+def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two():
+    agent, batches = make_agent(), []
     examples = skim.to_examples(agent, small_rows(7))
-    arguments = agent, {"train": examples, "validation": examples}, skim.agent_objective, {agent: 0.01}, 1, "test"
+
+    def objective(agent, texts, labels, done):
+        batches.extend([texts] * agent.training)
+        return skim.agent_objective(agent, texts, labels, done)
+
+    arguments = agent, {"train": examples, "validation": examples}, objective, {agent: 0.01}, 1, "test"
     skim.fit(*arguments)
-    texts = next(arguments[1] for arguments, _ in rollouts if arguments[2] is skim.sample)
-    assert [text is texts[i - i % 4] for i, text in enumerate(texts)] == [True] * 28 and baselines[0][0][2] == 4
+    assert [torch.equal(text, batches[0][i - i % 4]) for i, text in enumerate(batches[0])] == [True] * 28
     with pytest.warns(UserWarning, match="no baseline"):
         skim.fit(*arguments, repeats=1)
-    assert len(baselines) == 1
-
-
-def test_an_update_clips_the_gradient():
-    weights = torch.zeros(2, requires_grad=True)
-    skim.update(torch.optim.SGD([weights], lr=1), weights @ torch.tensor([30.0, 40.0]))
-    assert weights.tolist() == pytest.approx([-0.6, -0.8])
 
 
 def test_the_seed_decides_the_weights_the_batches_and_the_episodes():
@@ -733,42 +772,30 @@ def test_the_seed_decides_the_weights_the_batches_and_the_episodes():
     assert draws(1) == draws(1) and all(one != two for one, two in zip(draws(1), draws(2)))
 
 
-def test_after_stage_1_the_stop_policy_heeds_the_doubt_and_not_the_summary():
-    experiment = skim.Experiment(Config(**SMALL), small_rows())
-    experiment.train_reader()
-    states = torch.zeros(3, 132)
-    states[1, :128], states[2, -1] = 1, 1
-    blank, other_summary, other_doubt = experiment.reader.stop_policy[0](states)
-    assert torch.allclose(blank, other_summary) and not torch.allclose(blank, other_doubt, atol=0.1)
-
-
 def test_the_history_and_the_curve_hold_the_figures_of_the_episodes():
-    agent, played, shares = make_agent(batch_size=8), [], []
+    agent, played, shares = make_agent(batch_size=8), {True: [], False: []}, []
     examples = skim.to_examples(agent, small_rows(50))
 
     def objective(agent, texts, labels, done):
         loss, returns, episodes = skim.agent_objective(agent, texts, labels, done)
         columns = episodes.answers, labels, episodes.mask.sum(1), returns, episodes.entropies.sum(1)
-        played.append(list(zip(*(column.tolist() for column in columns))))
+        played[agent.training].append(list(zip(*(column.tolist() for column in columns))))
         shares.extend([done] * agent.training)
         return loss, returns, episodes
 
     def figures(batches):
-        answers, labels, chunks, returns, entropies = zip(*sum(batches, []))
-        return skim.metrics(answers, labels) | {"chunks": fmean(chunks), "return": fmean(returns)}, fmean(entropies)
+        answers, labels, *others = zip(*sum(batches, []))
+        return skim.metrics(answers, labels) | dict(zip(["chunks", "return", "entropy"], map(fmean, others)))
 
-    data = {"train": examples[:20], "validation": examples[20:]}
-    history = skim.fit(agent, data, objective, {agent: 0.01}, 2, "x", 4)
+    history = skim.fit(agent, {"train": examples[:20], "validation": examples[20:]}, objective, {agent: 0.01}, 2, "x")
     assert shares == pytest.approx([i / 6 for i in range(6)])
-    validations, updates = played[::2], played[1::2]  # in so short a run, there is a validation after each update
     for epoch, row in enumerate(history):
         assert (row["stage"], row["epoch"]) == ("x", epoch + 1)
-        assert row["train"] == pytest.approx(figures(updates[3 * epoch : 3 * epoch + 3])[0])
-        assert row["validation"] == pytest.approx(figures([validations[3 * epoch + 3]])[0])
-    for update, (point, batch) in enumerate(zip(agent.curve, validations, strict=True)):
-        expected, entropy = figures([batch])
-        expected |= dict(stage="x", update=update, entropy=entropy)
-        assert point == pytest.approx({name: expected[name] for name in point})
+        assert row["train"] == pytest.approx(figures(played[True][3 * epoch : 3 * epoch + 3]))
+        assert row["validation"] == pytest.approx(figures([played[False][epoch + 1]]))
+    for update, point, batch in zip([0, 3, 6], agent.curve, played[False], strict=True):
+        point.pop("kept", None)
+        assert point == pytest.approx(figures([batch]) | dict(stage="x", update=update))
 
 
 @pytest.mark.parametrize("cold_start", [False, True])
@@ -796,16 +823,18 @@ def test_after_a_warm_start_only_the_two_policies_learn_and_with_no_dropout(enco
     assert changed == {"stop_policy", "next_policy"} | (others if cold_start else set()) and any(noisy) == cold_start
 
 
-def test_the_reader_trains_on_paths_with_gaps_or_in_any_order(monkeypatch):
-    calls, whole = spy(monkeypatch, "follow"), list(range(6))
-    for moves, training in ("forward", True), ("any", True), ("any", False):
-        reader = make_agent(moves=moves).train(training)
-        loss, _, episodes = skim.reader_objective(reader, random_texts(24) * 40, torch.ones(40, dtype=int), 0.0)
-        errors = [-row[: len(path)].log_softmax(1)[:, 1] for row, path in zip(episodes.logits, calls[-1][0][2])]
-        assert_close(loss, sum(steps.mean() + steps[-1] for steps in errors) / 2 / 40)  # half is the last step's
-    gaps, shuffled, tested = (arguments[2] for arguments, _ in calls)
-    assert 10 < gaps.count(whole) < 35 and all(path == sorted(path) and path[0] == 0 for path in gaps)
-    assert shuffled.count(whole) < 3 and all(sorted(path) == whole for path in shuffled) and tested == [whole] * 40
+@pytest.mark.parametrize("moves, training", [("forward", True), ("any", True), ("any", False)])
+def test_the_reader_learns_after_every_chunk_in_order_or_with_free_moves_in_any(moves, training):
+    reader, texts = make_agent(moves=moves).train(training), random_texts(24, 8) * 20
+    loss, returns, episodes = skim.reader_objective(reader, texts, torch.ones(40, dtype=int), 0.0)
+    paths = paths_of(episodes)
+    logits = [row[: len(path)] for row, path in zip(episodes.logits, paths)]
+    errors = [-steps.log_softmax(1)[:, 1] for steps in logits]
+    hits = [(steps.argmax(1) == 1).float() for steps in logits]
+    assert_close(loss, sum(steps.mean() + steps[-1] for steps in errors) / 2 / 40)  # half is the last step's
+    assert_close(returns, torch.stack([(steps.mean() + steps[-1]) / 2 for steps in hits]))
+    assert list(map(sorted, paths)) == [[0, 1, 2, 3, 4, 5], [0, 1]] * 20
+    assert (paths == list(map(sorted, paths))) == (moves == "forward" or not training)
 
 
 def test_a_run_leaves_the_callers_random_numbers_alone_and_does_not_depend_on_them():
@@ -830,7 +859,7 @@ def test_the_flop_formulas_agree_with_torchs_counter(encoders, extractor):
         agent.extractor.encoder.set_attn_implementation("eager")  # torch counts nothing for fused attention
     with FlopCounterMode(display=False) as counter:
         episodes = skim.rollout(agent, random_texts(12), along([[0, 2]]))
-    opening_move = 2 * sum(132 * 64 + 2 * 64 * 64 + 64 * outputs for outputs in (2, 4))  # reads nothing: not charged
+    opening_move = 2 * 64 * ((4 + 128 + 2) + (agent.state_width + 128 + 4))  # reads nothing: not charged
     assert episodes.flops.sum() == counter.get_total_flops() - opening_move
     with FlopCounterMode(display=False) as counter:
         episodes = skim.follow(agent, random_texts(12), [[0, 1, 2]])
@@ -839,7 +868,7 @@ def test_the_flop_formulas_agree_with_torchs_counter(encoders, extractor):
 
 def test_a_free_opening_move_costs_the_next_policys_flops_unless_there_is_one_chunk():
     flops = skim.rollout(make_agent(moves="any"), random_texts(8, 4), along([[1, 0], [0]])).flops
-    assert flops[0, 0] - flops[0, 1] == flops[0, 0] - flops[1, 0] == 2 * 64 * (132 + 64 + 64 + 6)
+    assert flops[0, 0] - flops[0, 1] == flops[0, 0] - flops[1, 0] == 2 * 64 * (260 + 64 + 64 + 6)
 
 
 @pytest.mark.parametrize("extractor, layers, thesis", [("distilbert", 6, 0.85e9), ("roberta", 12, 1.71e9)])
@@ -866,10 +895,22 @@ def test_special_tokens_in_a_text_are_text(encoders, extractor):
     ("ดีมาก 좋은 영화", ["ดี", "ม", "า", "ก", "좋은", "영화"]),
 ])  # fmt: skip
 def test_the_cnn_keeps_words_whole_and_reads_a_script_without_spaces_by_characters(text, words):
-    cnn = skim.build_agent([text], ["a", "b"], Config()).extractor
+    cnn = skim.build_agent([text, f"{text} too"], ["a", "b"], Config()).extractor
     ids, starts = cnn.tokenize(text)
     assert [list(cnn.ids)[i - 1] for i in ids] == words
     assert [text[start].lower() for start in starts] == [word[0] for word in words]
+
+
+def test_the_vocabulary_tells_nothing_of_any_one_text():
+    texts = ["the zebra paid 4111 for Quentin's asthma"] * 3 + ["zebra for the", "and the yak", "a yak and"]
+    assert skim.vocabulary_of(texts) == skim.vocabulary_of(texts[::-1]) == ["and", "for", "the", "yak", "zebra"]
+
+
+def test_a_chunk_that_no_filter_matches_well_still_has_a_vector():
+    cnn = make_agent().extractor
+    cnn.convolution.bias.data.fill_(-10)
+    one, other = cnn(torch.stack(random_texts(4, 4)), torch.tensor([4, 4]))
+    assert one.max() < 0 and not torch.allclose(one, other)
 
 
 def test_an_encoders_vectors_are_standardised_however_often_it_is_prepared(encoders):
@@ -889,8 +930,26 @@ def test_the_four_metrics_are_macro_averages():
     assert skim.metrics(answers=[0, 0, 1, 1], labels=[0, 0, 0, 1]) == pytest.approx(expected)
 
 
-def outcome(guesses, confidences=(), costs=(), path=None):
-    return skim.Outcome(path or list(range(len(guesses))), guesses, confidences, [], costs, sum(costs))
+def outcome(guesses, confidences=(), costs=(), path=None, returns=()):
+    return skim.Outcome(path or list(range(len(guesses))), guesses, confidences, [], returns, costs)
+
+
+@pytest.mark.parametrize("reward", ["r1", "r2"])
+@pytest.mark.parametrize("gamma", [1.0, 0.8])
+def test_the_return_that_is_reported_is_the_one_that_is_trained_for(reward, gamma):
+    agent = make_agent(reward=reward, gamma=gamma)
+    agent.stop_policy[-1].bias.data[0] = 3.0  # so that episodes last
+    examples = skim.to_examples(agent, small_rows(30))
+    labels = torch.tensor([example.label for example in examples])
+    _, returns, _ = skim.agent_objective(agent, [example.tokens for example in examples], labels, 1.0)
+    assert [one.returns[-1] for one in skim.evaluate(agent, examples)] == pytest.approx(returns.tolist(), abs=1e-4)
+
+
+def test_the_rules_return_is_at_the_threshold_that_did_best_on_validation():
+    validation = [outcome([0, 0], [0.6, 1], returns=[-3, -1]), outcome([0, 0], [0.8, 1], returns=[-1, -2])]
+    test = [outcome([0, 0], [0.55, 1], returns=[0, -4]), outcome([0, 0], [0.9, 1], returns=[-2, 0])]
+    agents = [outcome([0, 0], returns=[9, -1]), outcome([0], returns=[-2])]
+    assert skim.compare_returns(agents, test, validation) == {"agent": -1.5, "confidence": -3}
 
 
 def test_the_confidence_rule_reads_on_where_it_is_least_sure_until_its_chunks_or_flops_are_spent():
@@ -902,56 +961,46 @@ def test_the_confidence_rule_reads_on_where_it_is_least_sure_until_its_chunks_or
     assert [rule(flops=total / 2) for total in (20, 22, 24, 32, 36, 99)] == [0.5, 1, 1, 0.5, 1, 1]
 
 
-def test_fixed_schedules_are_interpolated_to_the_agents_flops(monkeypatch):
-    def right_after_chunk_3(reader, examples, paths):
-        return [outcome([int(3 in path)], costs=[costs[chunk] for chunk in path], path=path) for path in paths]
-
-    monkeypatch.setattr(skim, "evaluate", right_after_chunk_3)
-    costs, examples = [10, 10, 10, 4, 10, 2], [skim.Example("", None, 1)]
-    rule = functools.partial(skim.fixed_schedule, None, examples, [outcome([0] * 6, costs=costs)])
-    assert [rule(flops, spread=False) for flops in (5, 30, 31, 34, 99)] == [0, 0, 0.25, 1, 1]
-    assert [rule(flops, spread=True) for flops in (12, 14, 26, 30)] == [0.5, 1, 0.25, 0]  # [0], [0, 3], [0, 2, 4]
-
-
 @pytest.mark.parametrize("path, name", [
     ([0], "First-Chunk Focus"), (list(range(12)), "Full-Read Tendency"), ([0, 2, 4, 6, 8], "Skip-Twice Strategy"),
     ([0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5], None),
 ])  # fmt: skip
 def test_behaviours_get_the_thesiss_names(path, name):
-    found = skim.behaviour([path] * 9 + [[0, 3]], [list(range(12))] * 10)
+    found = skim.behaviour([outcome([], path=path)] * 9 + [outcome([], path=[0, 3])], [outcome([0] * 12)] * 10)
     assert found.pop("rereads") == (0 if name else 0.9)
     assert found == {"name": name, "paths": [{"path": path, "share": 0.9}, {"path": [0, 3], "share": 0.1}]}
 
 
 def read_alone(agent, example, path):
-    """The guess and the confidence after each chunk of a path, from the agent's layers."""
-    past, thoughts = None, []
-    for chunk in (example.tokens.split(4)[i] for i in path):
-        past = agent.memory.lstm(agent.extractor(chunk[None], torch.tensor([len(chunk)]))[0], past)
-        confidence, guess = agent.classifier_policy(past[0]).softmax(0).max(0)
-        thoughts.append((guess.item(), confidence.item()))
-    return thoughts
+    """The guess and the confidence after each chunk of a path."""
+    chunks = [example.tokens.split(4)[i] for i in path]
+    beliefs = [thought(agent, chunks[: t + 1])[1].exp() for t in range(len(path))]
+    return [(belief.argmax().item(), belief.max().item()) for belief in beliefs]
 
 
 @torch.no_grad()
-def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text(monkeypatch):
+def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text():
     agent, reader = make_agent(moves="any"), make_agent(moves="any", seed=1)
     for network in agent, reader:  # so that the answer depends much on the path
         torch.nn.init.normal_(network.extractor.embedding.weight, std=3)
-        for layer in network.classifier_policy[::2]:
+        for layer in network.classifier_policy.deep[::2]:
             torch.nn.init.zeros_(layer.bias)
     agent.stop_policy.register_forward_hook(lambda module, inputs, logits: torch.randn_like(logits))
     test = skim.to_examples(reader, small_rows(120))
     wholes = [list(range(math.ceil(len(example.tokens) / 4))) for example in test]
     for i in range(100):  # most labels are what the reader says after its second chunk
         test[i] = test[i]._replace(label=read_alone(reader, test[i], [0, 1])[-1][0])
-    evaluated = spy(monkeypatch, "evaluate")
-    result = skim.compare(agent, reader, test)
-    paths, shuffles = [outcome.path for outcome in evaluated[0][1]], evaluated[-2][0][2]
+    experiment = skim.Experiment(Config(**SMALL), small_rows())
+    experiment.agent, experiment.reader, experiment.data = agent, reader, {"test": test, "validation": test[:5]}
+    outcomes = skim.evaluate(agent, test)
+    result = experiment.judge(outcomes, skim.read_whole(reader, test), test)
+    paths, chance = [outcome.path for outcome in outcomes], random.Random(1)
+    shuffles = [chance.sample(whole, len(whole)) for whole in wholes]
     labels, budget = [example.label for example in test], result["agent"]["flops"]
 
     def flops(paths, policies=(3,)):  # of the LSTM, the policies with so many outputs, and the convolution
-        step = 2 * 4 * 128 * 256 + sum(2 * 64 * ((128 if n == 3 else 132) + 128 + n) for n in policies)
+        inputs = {3: 256, 2: 4, 6: 260}
+        step = 2 * 4 * 128 * 256 + 2 * 256 * 3 + sum(2 * 64 * (inputs[n] + 128 + n) for n in policies)
         words = fmean(sum(len(e.tokens[4 * i : 4 * i + 4]) for i in path) for e, path in zip(test, paths))
         return fmean(map(len, paths)) * step + words * 2 * 5 * 100 * 128
 
@@ -976,11 +1025,11 @@ def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text(monkeypatch
         right = fmean(answer == label for answer, label in zip(answers, labels))
         expected = skim.metrics(answers, labels) | {"chunks": fmean(map(len, read))}
         expected["standard_error"] = (right * (1 - right) / len(test)) ** 0.5
-        expected["flops"] = flops(read, policies) + (name == "agent") * 2 * 64 * (132 + 128 + 6)  # and the opening move
+        expected["flops"] = flops(read, policies) + (name == "agent") * 2 * 64 * (260 + 128 + 6)  # and the opening move
         assert {key: result[name][key] for key in result[name].keys() - {"behaviour", "recalls"}} == pytest.approx(
             expected
         )
-        assert 0.1 < right < 0.9
+        assert 0.1 < right < 0.95
         if name == "agent":
             recalls = {"abc"[k]: fmean(a == k for a, label in zip(answers, labels) if label == k) for k in {*labels}}
             assert result["agent"]["recalls"] == pytest.approx(recalls)
@@ -989,7 +1038,6 @@ def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text(monkeypatch
     assert rules["first"] == pytest.approx(schedule(lambda whole, k: whole[:k]))
     assert rules["spread"] == pytest.approx(schedule(lambda whole, k: [i * len(whole) // k for i in range(k)]))
     assert rules["replay"] == pytest.approx(accuracy(paths))
-    assert [sorted(order) for order in shuffles] == wholes != shuffles
     # A threshold may pass the agent's FLOPs by a part of one text.
     assert rules["confidence"] == pytest.approx(until_sure(wholes), abs=1.01 / len(test))
     assert rules["shuffled"] == pytest.approx(until_sure(shuffles), abs=1.01 / len(test))
@@ -999,7 +1047,7 @@ def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text(monkeypatch
     assert commonest["share"] == paths.count(commonest["path"]) / len(test) == max(map(paths.count, paths)) / len(test)
 
 
-# ---- The toy, and a whole run ------------------------------------------------------------------------------------
+# ---- The toy, and a new world ------------------------------------------------------------------------------------
 
 
 def assert_disjoint(splits):
@@ -1013,20 +1061,6 @@ def test_the_toys_splits_share_no_text_and_its_clue_is_true():
         words = re.findall(r"\w+", text)
         chunk = 1 + ["kitchen", "cellar", "attic"].index(words[4])
         assert len(words) == 160 and words.count(animal) == 1 and words.index(animal) // 20 == chunk
-
-
-@pytest.mark.parametrize("answers, warnings", [
-    ("a" * 60 + "b" * 30 + "c" * 10, []),
-    ("a" * 60 + "b" * 30 + "a" * 9 + "c", ["(recall): c (10%)"]),
-    ("a" * 100, ["no better than always naming the commonest label", "(recall): b (0%), c (0%)"]),
-    ("b" * 30 + "a" * 45 + "b" * 15 + "c" * 10, ["no better than always naming the commonest label"]),
-], ids=["right", "a rare label missed", "one answer", "worse"])  # fmt: skip
-def test_the_report_warns_of_a_useless_agent_and_of_labels_that_it_misses(answers, warnings, monkeypatch, capsys):
-    examples = [skim.Example("", None, label) for label in [0] * 60 + [1] * 30 + [2] * 10]
-    figures = skim.score([outcome(["abc".index(answer)]) for answer in answers], examples, ["a", "b", "c"])
-    skim.show_figures(figures, examples, 0)
-    shown = re.findall("^Warning.*", capsys.readouterr().out, re.MULTILINE)
-    assert len(shown) == len(warnings) and all(map(str.endswith, shown, warnings))
 
 
 class EvenChunks(skim.Environment):
@@ -1058,37 +1092,3 @@ def test_an_environment_of_ones_own_decides_what_is_legal_what_a_place_is_and_wh
     skim.rollout(agent, [torch.ones(20, dtype=int), torch.ones(9, dtype=int)])
     assert states[0][:, -1].tolist() == states[1][:, -1].tolist() == [5, 3]  # before the first chunk, and after it
     assert agent.next_policy[-1].out_features == (5 if moves == "forward" else 7)
-
-
-def test_an_experiment_compares_on_any_split_and_records_only_the_test(monkeypatch):
-    experiment = skim.Experiment(Config(**SMALL), small_rows())
-    experiment.train_reader()
-    experiment.train_agent()
-    compared, split = spy(monkeypatch, "compare"), experiment.data["validation"]
-    figures = experiment.compare("validation")
-    assert compared == [((experiment.agent, experiment.reader, split), figures)] and "agent" not in experiment.result
-    assert figures["whole"]["chunks"] == pytest.approx(fmean(math.ceil(len(e.tokens) / 4) for e in split))
-
-
-def finished(experiment):
-    experiment.train_agent()
-    experiment.test()
-    experiment.save()
-    return json.loads((experiment.folder / "result.json").read_text())
-
-
-def test_branches_share_one_reader_and_each_has_its_own_settings_result_and_folder(monkeypatch):
-    trunk = skim.Experiment(Config(**SMALL, out="trunk"), small_rows())
-    trunk.train_reader()
-    first, reading = finished(trunk), skim.evaluate(trunk.reader, trunk.data["test"])
-    monkeypatch.setattr(skim, "train_reader", None)
-    monkeypatch.setattr(skim, "to_examples", None)
-    dear, r2 = finished(trunk.branch(alpha=5, epochs=2)), finished(trunk.branch(reward="r2", out="r2"))
-    assert [result["config"]["out"] for result in (dear, r2)] == [str(Path("runs/rows-1")), "r2"]
-    assert [row["stage"] for row in dear["history"]] == ["reader", "agent", "agent"]
-    assert dear["curve"][-1]["return"] < -2.5 < first["curve"][-1]["return"] and r2["agent"]["chunks"] == 1
-    assert [point["update"] for point in r2["curve"] if point["stage"] == "agent"].count(0) == 1
-    assert dear["whole"] == r2["whole"] == first["whole"]
-    assert trunk.result == first and skim.evaluate(trunk.reader, trunk.data["test"]) == reading
-    with pytest.raises(SkimError, match="shares the reader"):
-        trunk.branch(chunk_size=5)

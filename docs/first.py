@@ -87,11 +87,13 @@ def rollout(agent: Agent, text: Text, explore: bool) -> list[Step]:
         state, past = agent.read(text[position], past)
         step = Step(position, state)
         steps.append(step)
+        if position == len(text) - 1:  # the last chunk ends an episode
+            return steps
         just_reread = len(steps) > 1 and steps[-2].position == position
         shortest = 1 if just_reread else 0  # one reread at most, so that every episode ends
         longest = min(MAX_SKIP, len(text) - 1 - position)
         moves = list(range(shortest, longest + 1))
-        if not moves or choose(agent.stop_policy(state), step, explore) == 1:
+        if choose(agent.stop_policy(state), step, explore) == 1:
             return steps
         position += moves[choose(agent.next_policy(state)[moves], step, explore)]
 
@@ -128,16 +130,15 @@ def update(optimizer: torch.optim.Optimizer, losses: list[Tensor]) -> None:
 
 
 def train_reader(agent: Agent, updates: int = 300) -> None:
-    """Stage 1, the warm start: learn to name the animal after any chunk, while skipping chunks at random."""
+    """Stage 1, the warm start: read each text in order, and learn to name the animal after every chunk."""
     optimizer = torch.optim.Adam(agent.parameters(), lr=3e-3)
     for _ in range(updates):
         errors = []
         for text, label in [story() for _ in range(4)]:
             past = None
-            for position, chunk in enumerate(text):
-                if position == 0 or random.random() < 0.6:
-                    state, past = agent.read(chunk, past)
-                    errors.append(agent.error(state, label))
+            for chunk in text:
+                state, past = agent.read(chunk, past)
+                errors.append(agent.error(state, label))
         update(optimizer, errors)
 
 

@@ -51,7 +51,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from support import console, seq2seq, systems
+from support import seq2seq, systems
 from support.corpora import dialogues
 from support.corpora.dialogues import Dialogue
 from support.measures import conversation
@@ -363,7 +363,7 @@ def converse(speak: Speaker, talks: list[Dialogue], vocabulary: Vocabulary, plan
     """From the first turn of each of `talks`, two like speakers go on for as many turns as can count."""
     made = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
     state = alone([vocabulary.encode(opening) for (opening,) in made])
-    for _ in console.progress_bar("talking", range(conversation.MOST_TURNS)):
+    for _ in skim.progress_bar(range(conversation.MOST_TURNS), "talking"):
         replies = speak(state)
         for dialogue, reply in zip(made, replies):
             dialogue.append(vocabulary.decode(reply))

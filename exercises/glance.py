@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import skim
+from skim_extras.helpers import write_json
 
 GLANCE = 1  # the first step reads no chunk, so a path's real chunks are path[GLANCE:]
 LEAST_DOUBT = 0.001  # which keeps its log finite
@@ -35,6 +36,8 @@ Order = Callable[[skim.Observation], Tensor]  # (b, C) of the unread chunks, the
 
 class Glancing(skim.Environment):
     """Free moves, after a glance. The hints are the bag's logits, and the part of them from the chunks read so far."""
+
+    horizon = 100_000  # chunks, so the counts of progress have no ceiling
 
     def __init__(self, config: skim.Config, bag: Bag) -> None:
         super().__init__(config)
@@ -106,6 +109,8 @@ class Glancer(skim.Agent):
         super().__init__(extractor, tally, labels, replace(config, moves="any"), partial(Glancing, bag=bag))
         self.bag = bag
         del self.classifier_policy
+        self.stop_view = slice(None)  # this state is too small to memorise texts by, so the stop policy sees it all
+        self.stop_policy = skim.mlp(self.state_width, 2)
         small_parts = [weights for part in (tally, self.stop_policy, self.next_policy) for weights in part.parameters()]
         self.step_flops = sum(2 * weights.numel() for weights in small_parts if weights.dim() > 1)
         for policy in self.stop_policy, self.next_policy:  # at first, every choice is an even one
@@ -155,7 +160,7 @@ class Glancer(skim.Agent):
 TALLY_RATE = 2e-2
 POLICY_RATE = 3e-3
 MORE_TO_JUDGE_BY = 1000  # training texts that join the policies' validation
-UPDATES = 800  # of the policies, unless the config gives epochs. Their rate and their entropy bonus fade over these.
+UPDATES = 800  # of the policies, unless the config gives epochs. Their entropy bonus fades over these.
 
 
 def tally_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done: float) -> skim.Verdict:
@@ -180,7 +185,7 @@ def reading_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done:
 def train_tally(agent: Glancer, data: skim.Data) -> None:
     """Stage 1, on chunks in random order, so that no order is favoured."""
     rates: dict[nn.Module, float] = {agent.memory: TALLY_RATE}
-    skim.fit(agent.led_by(rules.shuffled), data, tally_objective, rates, agent.config.reader_epochs, "tally")
+    skim.fit(agent.led_by(rules.shuffled), data, tally_objective, rates, agent.config.reader_epochs, "tally", repeats=1)
 
 
 def train_policies(agent: Glancer, data: skim.Data) -> None:
@@ -200,6 +205,9 @@ def prepare(config: skim.Config) -> tuple[skim.Experiment, Bag]:
     study = skim.Experiment(replace(config, seed=0))  # all seeds share the fine-tuning, which skim keeps in its cache
     saving.refuse_to_overwrite(study.folder)
     study.prepare()
+    with skim.seeded(study.config):  # once and for all, since the bag keeps each of these texts' scores
+        abridged = [one._replace(tokens=skim.abridged(one.tokens, study.config)) for one in study.data["train"]]
+    study.data["train"] = abridged
     every_row: dict[str, Any] = dict(train_size="all", finetune_size=None)
     splits, labels, _ = skim.load_data(replace(config, **every_row))
     own = {skim.digest(example.text) for example in study.data["train"]}
@@ -223,7 +231,8 @@ def run(config: skim.Config, split: str = "test") -> dict[str, Any]:
     settings = {name: getattr(config, name) for name in command.SETTINGS}
     result = dict(settings=settings, sizes=study.result["sizes"], split=split, curve=agent.curve)
     result |= rules.compare(agent, blind, study.data[split])
-    saving.save_result(result, study.folder)
+    write_json(study.folder / "result.json", result, indent=1)
+    skim.release(study.folder, study.claim)
     command.show(result, study.folder)
     return result
 

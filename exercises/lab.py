@@ -95,8 +95,8 @@ def data() -> dict[str, list[skim.Example]]:
 
 def train_reader(agent: skim.Agent, examples: skim.Data) -> None:
     """Teaches the extractor, the memory and the classifier to classify, on all the training texts."""
-    parts = [agent.extractor, agent.memory, agent.classifier_policy]
-    skim.fit(agent, examples, skim.reader_objective, dict.fromkeys(parts, 2e-3), agent.config.reader_epochs, "reader")
+    parts = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 2e-3)
+    skim.fit(agent, examples, skim.reader_objective, parts, agent.config.reader_epochs, "reader", repeats=1)
 
 
 @functools.cache

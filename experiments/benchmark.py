@@ -26,9 +26,9 @@ from unittest.mock import patch
 import plan
 import rivals
 import torch
-from results import this_machine
 
 import skim
+from skim_extras.helpers import this_machine, write_json
 from skim_extras.memory import peak_megabytes
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "exercises"))
@@ -133,12 +133,12 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
     def train_agent() -> None:
         learner.train().extractor.eval()  # as in stage 2, where it has no dropout
         for texts, labels in skim.batches(examples, agent.config, skim.EPISODES):
-            skim.update(policies_optimizer, skim.agent_objective(learner, texts, labels, 1.0)[0])
+            skim.descend(policies_optimizer, skim.agent_objective(learner, texts, labels, 1.0)[0])
 
     def train_whole() -> None:
         for texts, labels in skim.batches(examples, agent.config):
             episodes = skim.follow(learner.train(), texts, wholes(texts))
-            skim.update(optimizer, episodes.cross_entropy(labels)[episodes.last].mean())
+            skim.descend(optimizer, episodes.cross_entropy(labels)[episodes.last].mean())
 
     def predict_whole() -> None:
         tokenised = skim.to_examples(agent, rows)
@@ -170,7 +170,7 @@ def main() -> None:
     result |= {part: measure(part, args.runs, args.texts) for part in plan.TIMED if part in args.only}
     print(json.dumps(result, indent=1))
     if args.out:
-        args.out.write_text(json.dumps(result) + "\n", "utf-8")
+        write_json(args.out, result)
 
 
 if __name__ == "__main__":

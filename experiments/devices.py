@@ -7,7 +7,6 @@ Each run is written as it ends, and those that OUT.json already has are skipped.
 """
 
 import json
-import math
 import os
 import sys
 from collections.abc import Callable
@@ -19,11 +18,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import plan
-from results import rounded, write_json
+from results import rounded
 from torch import Tensor, nn
 
 import skim
 from skim import Figures
+from skim_extras.helpers import write_json
 from skim_extras.saved import earlier
 
 OHSUMED = Path(os.environ.get("SKIM_DATA_DIR", ""), "ohsumed")
@@ -84,16 +84,12 @@ def remove_leanings(agent: skim.Agent) -> None:
         nn.init.zeros_(policy[-1].bias)
 
 
+def weigh_evenly(episodes: skim.Episodes) -> Tensor:
+    return episodes.mask / episodes.mask.sum(1, keepdim=True)
+
+
 def joint_entropy(policy: Tensor, actions: Tensor) -> Tensor:
     return skim.entropy(policy)
-
-
-def measure_with_loud_summary(
-    agent: skim.Agent, examples: list[skim.Example], measure_states: Callable[..., None] = skim.measure_states
-) -> None:
-    measure_states(agent, examples)
-    width = agent.memory.width
-    agent.state_scale[:width] *= math.sqrt(width) / skim.SUMMARY_SPREAD
 
 
 WITH_CNN = ("toy", "ohsumed")
@@ -105,12 +101,11 @@ DEVICES = {
     "the entropy of each choice": in_stage_2(entropy_of_choices=joint_entropy),
     "the leanings": Device(change=remove_leanings),
     "the end at the last chunk": in_stage_2(skim.Environment, is_unfinished=earlier.Environment.is_unfinished),
-    "the standardised state": in_stage_2(measure_states=lambda agent, examples: None),
-    "the quiet summary": in_stage_2(measure_states=measure_with_loud_summary),
     "the stop policy's narrow view": Device(change=widen_stop_view),
     "the policies' own texts": in_stage_1(share_out=lambda examples: (examples, examples), PASSES=1),
     "the mean round the LSTM": in_stage_1(Memory=LSTMAlone),
     "the linear layer round the MLP": in_stage_1(Classifier=earlier.Classifier),
+    "the last step's weight": in_stage_1(weigh_steps=weigh_evenly),
     "no ReLU in the CNN": in_stage_1(WITH_CNN, CNN=earlier.CNN),
     "word dropout": in_stage_1(WITH_CNN, WORD_DROPOUT=0.0),
     "dropout": in_stage_1(DROPOUT=0.0),

@@ -11,14 +11,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import plan
 import tables
 import torch
-from results import Results, rounded, this_machine, write_json
+from results import Results, rounded
 
 import skim
+from skim_extras.helpers import this_machine, write_json
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "experiments" / "results"
@@ -60,9 +62,10 @@ def study_learning(experiment: skim.Experiment) -> None:
 
 
 @functools.lru_cache(maxsize=1)
-def with_reader(work: Path, settings: tuple[tuple[str, Any], ...]) -> skim.Experiment:
+def with_reader(settings: tuple[tuple[str, Any], ...]) -> skim.Experiment:
     """An experiment up to the end of stage 1. The last one is kept, since the next run may differ only in stage 2."""
-    experiment = skim.Experiment(skim.Config(**dict(settings), out=str(work / "reader")))
+    with TemporaryDirectory() as unused:  # only its branches are saved
+        experiment = skim.Experiment(skim.Config(**dict(settings), out=unused))
     experiment.prepare()
     experiment.train_reader()
     return experiment
@@ -78,7 +81,7 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     shared["seed"] = 0 if settings.get("finetune") else later["seed"]  # fine-tuning takes hours, so its seeds share one
     if settings.get("cold_start"):  # an untrained agent's leaning depends on the reward
         shared["reward"] = later.pop("reward", "r1")
-    experiment = with_reader(work, tuple(sorted(shared.items()))).branch(**later, out=str(work / name))
+    experiment = with_reader(tuple(sorted(shared.items()))).branch(**later, out=str(work / name))
     experiment.train_agent()
     experiment.test()
     experiment.save()
@@ -91,7 +94,11 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
 def keep(name: str, result: dict[str, Any], work: Path) -> None:
     result["config"] |= {"out": None, "data_dir": None}
     del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
+    del result["confidence_curve"]  # no picture here uses it
     result["machine"] = this_machine()
+    for record, is_drawn in ("history", name in plan.WITH_HISTORY), ("curve", name in plan.WITH_CURVE):
+        if not is_drawn:
+            del result[record]
     write_json(work / "results" / f"{name}.json", rounded(result))
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
 
@@ -147,6 +154,8 @@ def extras(work: Path) -> dict[str, Extra]:
     return systems | {
         "tfidf": Extra(["experiments/tfidf.py"]),
         "own_files": Extra(["experiments/own_files.py"]),
+        **{f"devices-{task}": Extra(["experiments/devices.py", task]) for task in ("toy", "agnews", "ohsumed")},
+        "against_ppo": Extra(["experiments/against_ppo.py"]),
         "growth": Extra(["experiments/growth.py"]),
         "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),
         "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),

@@ -17,16 +17,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from results import rounded, this_machine, write_json
+from results import rounded
 
 import skim
+from skim_extras.helpers import this_machine, write_json
 from skim_extras.memory import peak_megabytes
 
 Work = Callable[[], Any]
 
 
 def tireless_agent(tokens: int) -> tuple[skim.Agent, list[str]]:
-    """An agent that reads every chunk and rereads the last, the worst case, and a long text among 255 short ones."""
+    """An agent that reads every chunk, the worst case, and a long text among 255 short ones."""
     agent = skim.build_agent(["word"], ["a", "b"], skim.Config(dataset="rows"))
     agent.stop_policy[-1].bias.data[0] = agent.next_policy[-1].bias.data[1] = 50
     return agent, ["word " * tokens, *["word " * 20] * 255]
@@ -44,7 +45,7 @@ def reinforce(tokens: int, folder: Path) -> Work:
 
     def epoch() -> None:
         for batch, labels in skim.batches(examples, agent.config, skim.EPISODES):
-            skim.update(optimizer, skim.agent_objective(agent.train(), batch, labels, 0.0)[0])
+            skim.descend(optimizer, skim.agent_objective(agent.train(), batch, labels, 0.0)[0])
 
     return epoch
 

@@ -1,17 +1,16 @@
-"""Does training work away from the benchmarks? Many labels, few rows and a rare label, with no setting changed.
+"""Does training work away from the benchmarks? Long texts, many labels, few rows and a rare label, by default.
 
     python experiments/own_files.py OUT.json [NAME ...]
 
-Banking77 is read from $SKIM_DATA_DIR/banking77/train.csv and test.csv. The other files are samples of a benchmark's
-training texts. Their own test split is too small to measure with, so they are tested on the benchmark's test texts.
+OHSUMED, BBC and Banking77 are read from their folders in $SKIM_DATA_DIR. The other files are samples of a benchmark's
+training texts. Their own test split is too small to measure with, so they are tested on more of the benchmark's texts.
 Each run is written as it ends, and those that OUT.json already has are skipped.
 """
 
 import json
 import os
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,16 +18,17 @@ from typing import Any
 
 import plan
 import tfidf
-from results import rounded, write_json
+from results import rounded
 
 import skim
+from skim_extras.helpers import this_machine, write_json
 
 Task = tuple[dict[str, Any], skim.Rows | None, skim.Rows | None]  # settings, the file's rows, and other test rows
 
 
-def banking(extractor: str, seed: int) -> Task:
-    folder = Path(os.environ.get("SKIM_DATA_DIR", ""), "banking77")
-    return dict(dataset=str(folder / "train.csv"), test_file=str(folder / "test.csv"), extractor=extractor), None, None
+def published(name: str, suffix: str, seed: int) -> Task:
+    folder = Path(os.environ.get("SKIM_DATA_DIR", ""), name)
+    return dict(dataset=str(folder / f"train.{suffix}"), test_file=str(folder / f"test.{suffix}")), None, None
 
 
 def sample(dataset: str, count: int, seed: int) -> Task:
@@ -38,23 +38,22 @@ def sample(dataset: str, count: int, seed: int) -> Task:
 
 
 def rare(seed: int) -> Task:
-    """Each seed gets other positive reviews. Negative test texts are repeated, to weigh 95 to 5 with less noise."""
-    splits, _, _ = skim.load_data(skim.Config(dataset="imdb", train_size="all", test_size=1000))
-    train, test = (
-        {label: [row for row in splits[split] if row[1] == label] for label in ("neg", "pos")}
-        for split in ("train", "test")
-    )
-    rows = train["neg"][:1900] + train["pos"][100 * seed : 100 * (seed + 1)]
-    return dict(extractor="distilbert"), rows, test["neg"][:475] * 8 + test["pos"][:200]
+    """Business news, as 2% of 3,000 items and of 10,000 others to test on. Each seed gets other training rows."""
+    splits, _, _ = skim.load_data(skim.Config(dataset="agnews", train_size="all"))
+    business = [(text, "rare") for text, label in splits["train"] if label == "Business"]
+    others = [(text, "common") for text, label in splits["train"] if label != "Business"]
+    rows = others[2940 * seed : 2940 * (seed + 1)] + business[60 * seed : 60 * (seed + 1)]
+    return {}, rows, others[-9800:] + business[-200:]
 
 
+RARE = "3,000 AG News items at 98 to 2"
 TASKS: dict[str, Callable[[int], Task]] = {
-    "Banking77, CNN": partial(banking, "cnn"),
-    "Banking77, DistilBERT": partial(banking, "distilbert"),
-    "500 IMDB reviews, CNN": partial(sample, "imdb", 500),
-    "2,000 IMDB reviews, CNN": partial(sample, "imdb", 2000),
-    "500 AG News items, CNN": partial(sample, "agnews", 500),
-    "2,000 IMDB reviews at 95 to 5, DistilBERT": rare,
+    "OHSUMED": partial(published, "ohsumed", "parquet"),
+    "BBC": partial(published, "bbc", "parquet"),
+    "Banking77": partial(published, "banking77", "csv"),
+    "2,000 IMDB reviews": partial(sample, "imdb", 2000),
+    "500 AG News items": partial(sample, "agnews", 500),
+    RARE: rare,
 }
 
 
@@ -63,16 +62,26 @@ def measure(task: Task, seed: int) -> dict[str, Any]:
     with TemporaryDirectory() as folder:
         config = skim.Config(**settings, seed=seed, out=folder)
         experiment = skim.Experiment(config, rows)
-    splits, _, _ = skim.load_data(config, rows)
-    if test:
-        splits["test"] = test
-        experiment.data["test"] = skim.to_examples(experiment.untrained, test)
-    experiment.prepare()
-    started = time.process_time()
-    experiment.train_reader()
-    experiment.train_agent()
-    figures = dict(seed=seed, sizes=experiment.result["sizes"], cpu_seconds=time.process_time() - started)
-    return figures | experiment.compare("test") | dict(tfidf=tfidf.train(splits).score(*tfidf.columns(splits["test"])))
+        splits, _, _ = skim.load_data(config, rows)
+        if test:
+            splits["test"] = test
+            experiment.data["test"] = skim.to_examples(experiment.untrained, test)
+        experiment.train_reader()
+        experiment.train_agent()
+        figures = experiment.compare("test")
+    sizes = {split: len(rows) for split, rows in splits.items()}
+    texts, labels = tfidf.columns(splits["test"])
+    figures |= dict(seed=seed, sizes=sizes, machine=this_machine(), tfidf=tfidf.train(splits).score(texts, labels))
+    if "rare" in labels:
+        mine = [line["label"] for line in experiment.agent.predict(texts)]
+        theirs = tfidf.train(splits, balanced=True).predict(texts)
+        figures["rare"] = dict(agent=finds(mine, labels), tfidf=finds(theirs, labels))
+    return figures
+
+
+def finds(answers: Iterable[str], labels: list[str]) -> dict[str, int]:
+    truths = [label for answer, label in zip(answers, labels) if answer == "rare"]
+    return dict(named=len(truths), right=truths.count("rare"))
 
 
 def main(out: Path, names: list[str]) -> None:

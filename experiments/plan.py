@@ -9,22 +9,13 @@ SEEDS = (0, 1, 2)
 DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
 TEST_SIZE = 4000
 ENCODER_ROWS = {"imdb": 2000, "agnews": 3000}  # few, since encoding is slow. The second is skim's default.
-ALPHAS = {"imdb": (0.005, 0.015, 0.04, 0.3), "agnews": (0.003, 0.015, 0.1, 0.5)}  # swept, beside the default
-ABLATIONS: Plan = {  # The first two share the default's reader, and the next two each other's.
-    "nobaseline": dict(baseline="none"),
-    "noentropy": dict(entropy=0.0),
+ALPHAS = {"imdb": (0.005, 0.015, 0.04, 0.3), "agnews": (0.003, 0.02, 0.12, 0.5)}  # swept, beside the default
+ABLATIONS: Plan = {  # of the thesis. devices.py has those of our own training.
     "plain": dict(cold_start=True, baseline="none", entropy=0.0),
-    "cold": dict(cold_start=True),
     "nomemory": dict(memory="none"),
 }
 FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
 FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.05}  # prices for about 5 chunks
-LARGE: Plan = {  # Each takes an hour or more to encode.
-    "imdb-distilbert": dict(train_size=10_000, alpha=0.035),
-    "imdb-roberta": dict(train_size=5000, alpha=0.025),
-    "agnews-distilbert": dict(train_size="all", alpha=0.05),
-    "agnews-roberta": dict(train_size=30_000, alpha=0.05),
-}
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # small enough to learn from all of AG News on one core
 FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 45 of a news item
     "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, **FREE)
@@ -50,6 +41,9 @@ SYSTEMS = {  # assignments 9 to 12, each with its file in exercises/ and its dat
     "converse": ("a11_converse.py", "dialogues"),
     "rlhf": ("a12_rlhf.py", "imdb"),
 }
+# The runs whose epochs, and whose learning curves, are in a picture. No other result keeps them.
+WITH_HISTORY = [f"{'-'.join(cell)}-s0" for cell in product(DATASETS, EXTRACTORS, REWARDS)]
+WITH_CURVE = [f"{name}-s{seed}" for name in ("toy", "ablation-plain") for seed in SEEDS]
 
 
 def cell(dataset: str, extractor: str, **more: Any) -> dict[str, Any]:
@@ -85,8 +79,6 @@ def full() -> Plan:
             plan |= {f"alpha-{dataset}-{alpha}-s0": cell(dataset, extractor, alpha=alpha) for alpha in ALPHAS[dataset]}
     for (extractor, alpha), seed in product(FREE_ALPHAS.items(), SEEDS):
         plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, alpha=alpha, seed=seed, **FREE)
-    for (name, own), seed in product(LARGE.items(), SEEDS):
-        plan[f"large-{name}-s{seed}"] = cell(*name.split("-"), test_size=TEST_SIZE, seed=seed, **own)
     for (dataset, own), seed in product(FINETUNED.items(), SEEDS):
         tuning = dict(finetune=True, seed=seed)
         plan[f"finetuned-{dataset}-s{seed}"] = dict(dataset=dataset, test_size=TEST_SIZE) | tuning | own

@@ -1,7 +1,6 @@
 """Reads a folder of result files, and words their figures for the tables and pictures."""
 
 import json
-import platform
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import reduce
@@ -11,7 +10,6 @@ from statistics import fmean, stdev
 from typing import Any
 
 import plan
-import torch
 
 import skim
 
@@ -35,21 +33,8 @@ class Results:
         return "not measured" if accuracy is None else f"{100 * accuracy:.1f}"
 
 
-def write_json(path: Path, value: Any) -> None:
-    """A file's presence marks its step as finished, so a kill must not leave half of one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    part = path.with_suffix(".part")
-    part.write_text(json.dumps(value) + "\n", "utf-8")
-    part.replace(path)
-
-
 def rounded(value: Any) -> Any:
     return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 5))
-
-
-def this_machine() -> dict[str, Any]:
-    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    return {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}
 
 
 def command(run: dict[str, Any]) -> str:

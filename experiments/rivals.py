@@ -18,12 +18,12 @@ import numpy as np
 import plan
 import tfidf
 import torch
-from results import write_json
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skim
+from skim_extras.helpers import write_json
 
 KEPT = "rivals"  # a folder among the runs
 BATCH_TOKENS = 64 * 40  # as many at a time as the agent encodes

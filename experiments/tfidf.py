@@ -11,23 +11,25 @@ import sys
 from pathlib import Path
 
 import plan
-from results import write_json
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import LinearSVC
 
 import skim
+from skim_extras.helpers import write_json
 
 
 def columns(rows: skim.Rows) -> tuple[list[str], list[str]]:
     return [skim.tidy(text) for text, _ in rows], [label for _, label in rows]
 
 
-def train(splits: dict[str, skim.Rows]) -> Pipeline:
+def train(splits: dict[str, skim.Rows], balanced: bool = False) -> Pipeline:
+    """If `balanced`, each label weighs the same in training, however rare it is."""
+    weights = "balanced" if balanced else None
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     texts, labels = columns(splits["train"])
     features = vectorizer.fit_transform(texts)
-    models = [LinearSVC(C=c, random_state=0).fit(features, labels) for c in (0.1, 0.3, 1, 3)]
+    models = [LinearSVC(C=c, class_weight=weights, random_state=0).fit(features, labels) for c in (0.1, 0.3, 1, 3)]
     texts, labels = columns(splits["validation"])
     features = vectorizer.transform(texts)
     return make_pipeline(vectorizer, max(models, key=lambda model: model.score(features, labels)))

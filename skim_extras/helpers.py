@@ -1,6 +1,7 @@
 """Small tools that the package, exercises/ and experiments/ share."""
 
 import json
+import platform
 from pathlib import Path
 
 import torch
@@ -28,3 +29,9 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: object, indent: int | None = None) -> None:
     write_text(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")
+
+
+def this_machine() -> skim.Figures:
+    features = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
+    processor = features.get("cpu_name") or platform.machine()
+    return {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}

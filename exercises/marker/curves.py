@@ -12,6 +12,7 @@ import torch
 from support.comparisons import hard, news
 
 from marker.catalogue import COURSE, FILES, load
+from skim_extras.helpers import write_text
 
 SEEDS = {"toy": 5, "hard": hard.SEEDS, "news": 3}
 Row = dict[str, Any]
@@ -29,9 +30,7 @@ def read(path: Path) -> dict[str, list[dict[str, Any]]]:
 def write(runs: dict[str, list[dict[str, Any]]], path: Path) -> None:
     """One run to a line. The file is replaced whole, so an interruption loses only the run in progress."""
     parts = [f"{json.dumps(name)}: [\n " + ",\n ".join(map(json.dumps, rows)) + "]" for name, rows in runs.items()]
-    partial = path.with_name(path.name + ".part")
-    partial.write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
-    partial.replace(path)
+    write_text(path, "{" + ",\n".join(parts) + "}\n")
 
 
 def on_the_toy(train: Callable[[int], lab.Run], seed: int) -> Row:

@@ -15,16 +15,14 @@ ROOT = COURSE.parent
 SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n.*?# END SOLUTION\n", re.MULTILINE | re.DOTALL)
 PLANTED = re.compile(r"^( *)\S.*  # HANDOUT: (.*)$", re.MULTILINE)
 
-FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/first.py", "docs/toy-run/*"]
+FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/first.py", "docs/toy-run/model.pt"]
 TUTORIAL = "docs/tutorial.md"
-FURTHER_PAGES = [  # those of them that the checkout has. The coursework's results would give away answers.
+FURTHER_PAGES = [  # The coursework's results would give away answers.
     "docs/tutorial.ipynb",
     "docs/training.md",
     "docs/study.md",
     "docs/reference.md",
     "docs/results.md",
-    "docs/glance.md",
-    "docs/speed.md",
 ]
 
 
@@ -75,7 +73,7 @@ def skims_files() -> dict[str, bytes]:
 
 def pages_for(numbers: list[int]) -> dict[str, str]:
     """Each page's text, by its path in the checkout."""
-    paths = [TUTORIAL, *(path for path in FURTHER_PAGES if (ROOT / path).exists())]
+    paths = [TUTORIAL, *FURTHER_PAGES]
     if pages.has_project(numbers):
         paths.append("exercises/project.md")
     readme = pages.readme(read(README), numbers)

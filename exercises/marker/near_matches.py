@@ -1,4 +1,4 @@
-"""Where a missing assignment may be: under another name, or in a folder further down. It is quick to import."""
+"""Where a missing assignment may be: under another name, or in a folder further down."""
 
 import difflib
 import os
@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from support import console
-
+import skim
 from marker.catalogue import FILES
 
 DEPTH = 4  # of the folders that are searched
@@ -45,5 +44,5 @@ def remark(folder: Path, number: int) -> str:
     if not near:
         return ""
     near.sort(key=lambda path: (len(path.parts), path))
-    names = ", ".join(console.printable(path.as_posix()) for path in near[:SHOWN])
+    names = ", ".join(skim.printable(path.as_posix()) for path in near[:SHOWN])
     return f"Near match: {names}. Only {FILES[number]}, at the top of a student's folder, is marked."

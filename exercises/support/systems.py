@@ -6,12 +6,9 @@ A system's file ends on `systems.main(experiment, DATASET)`, where `experiment(o
 import argparse
 import functools
 import itertools
-import json
 import os
-import platform
 import random
 import sys
-import tempfile
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +20,7 @@ import torch
 from torch import Tensor, nn
 
 import skim
+from skim_extras.helpers import this_machine, write_json, write_text
 from skim_extras.memory import peak_megabytes
 from support import console
 
@@ -98,15 +96,8 @@ def set_seed(seed: int) -> None:
     torch.manual_seed(seed)
 
 
-def capabilities() -> dict[str, Any]:
-    """Of the processor. An older torch doesn't tell them."""
-    return getattr(torch.cpu, "get_capabilities", dict)()
-
-
 def fastest_precision() -> str:
-    """bfloat16 is twice as fast on a processor that has it, and a hundred times as slow on one that doesn't."""
-    has_it = capabilities().get("avx512_bf16") and torch.backends.mkldnn.is_available()
-    return "bfloat16" if has_it else "float32"
+    return "bfloat16" if skim.has_bfloat16("cpu") else "float32"
 
 
 def batches(rows: Sequence[Row], size: int, length: Callable[[Row], Any], seed: int) -> Iterator[list[Row]]:
@@ -132,7 +123,7 @@ def fit(
     """One stage of training, with a progress bar. It leaves the model ready for evaluation."""
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
     model.train(dropout)
-    for done, batch in zip(console.progress_bar(stage, range(updates)), itertools.islice(batches, updates)):
+    for done, batch in zip(skim.progress_bar(range(updates), stage), itertools.islice(batches, updates)):
         rising = (done + 1) / (WARM_UP * updates)
         falling = 1 - done / updates
         optimizer.param_groups[0]["lr"] = rate * min(rising, falling)
@@ -142,7 +133,7 @@ def fit(
 
 def in_parts(name: str, rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
     """All the rows in their order, `size` at a time, with a progress bar."""
-    for start in console.progress_bar(name, range(0, len(rows), size)):
+    for start in skim.progress_bar(range(0, len(rows), size), name):
         yield rows[start : start + size]
 
 
@@ -179,14 +170,13 @@ def side_by_side(sample: dict[str, str]) -> str:
     margin = max(map(len, sample)) + 2
     lines = []
     for label, text in sample.items():
-        parts = [console.printable(part) for part in text.split("\n")]
+        parts = [skim.printable(part) for part in text.split("\n")]
         wrapped = [line for part in parts for line in textwrap.wrap(part, WIDTH - margin) or [""]]
         lines += [start.ljust(margin) + line for start, line in itertools.zip_longest([label], wrapped, fillvalue="")]
     return "\n".join(line.rstrip() for line in lines)
 
 
 def result(report: Report, options: "Options") -> dict[str, Any]:
-    processor = capabilities().get("cpu_name") or platform.machine()
     megabytes = peak_megabytes()
     return dict(
         dataset=options.dataset,
@@ -198,7 +188,7 @@ def result(report: Report, options: "Options") -> dict[str, Any]:
         details=report.details,
         cpu_seconds=round(time.process_time(), 1),
         peak_memory_bytes=megabytes * 2**20 if megabytes else None,
-        machine=dict(processor=processor, threads=torch.get_num_threads(), torch=torch.__version__),
+        machine=this_machine(),
     )
 
 
@@ -223,52 +213,26 @@ def parse(dataset: str, argv: list[str] | None) -> Options:
     return Options(**vars(console.parse(parser, argv)))
 
 
-def folder_for(options: Options) -> Path:
-    """--out, or a new folder in runs/. It holds no run, and can be written to."""
-    fresh = (Path("runs", f"{options.dataset}-{n}") for n in itertools.count(1))
-    try:
-        folder = Path(os.path.expanduser(options.out)) if options.out else next(p for p in fresh if not p.exists())
-        if (folder / "result.json").exists() or (folder / "model.pt").exists():
-            raise skim.SkimError(f"{folder} already holds a run: choose another --out, or delete it")
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise skim.SkimError(f"can't write to {options.out or 'runs'} ({error}): choose another --out") from error
-    return folder
-
-
-def write(path: Path, text: str) -> None:
-    """All of the file or none of it, since a result.json marks a finished run."""
-    part = path.with_suffix(".part")
-    try:
-        part.write_bytes(f"{text}\n".encode())
-        part.replace(path)
-    except OSError as error:
-        raise skim.SkimError(f"can't write {path} ({error}): the figures are printed above") from error
-    finally:
-        part.unlink(missing_ok=True)
-
-
 def run(experiment: Callable[[Options], Report], options: Options) -> None:
     if options.dataset in SOURCES:
         load(options.dataset)  # missing data, like a folder in use, must stop the run before it trains
-    folder = folder_for(options)
+    folder, claim = skim.claim_folder(options.out, options.dataset)
     print(f"{options.dataset}, seed {options.seed}: training...", flush=True)
     set_seed(options.seed)
-    try:
-        report = experiment(options)
-    except BaseException:
-        if not options.out:
-            folder.rmdir()  # a student's failed tries shouldn't fill runs/ with empty folders
-        raise
+    with claim:  # the folder of a try that fails is used again by the next
+        report_on(experiment(options), options, folder)
+        skim.release(folder, claim)
+
+
+def report_on(report: Report, options: Options, folder: Path) -> None:
     samples = "\n\n".join(map(side_by_side, report.samples))
     sizes = ", ".join(f"{count:,} {split}" for split, count in report.sizes.items())
     try:
         print(f"\n{samples}\n\n{options.dataset} ({sizes}), on the {options.split} split\n{table(report)}")
         print(textwrap.fill(report.legend, WIDTH), flush=True)
     finally:  # a reader who has closed the pipe must not cost the run its result
-        write(folder / "result.json", json.dumps(result(report, options), indent=1))
-        write(folder / "samples.txt", samples)
+        write_json(folder / "result.json", result(report, options), indent=1)
+        write_text(folder / "samples.txt", f"{samples}\n")
     print(f"Wrote result.json and samples.txt to {folder}")
 
 
@@ -283,7 +247,7 @@ def as_a_command(work: Callable[[], None]) -> None:
     try:
         work()
     except (skim.SkimError, OSError) as error:
-        print(f"skim: {console.printable(str(error))}", file=sys.stderr)
+        print(f"skim: {skim.printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

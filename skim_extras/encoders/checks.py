@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from skim import refusing, require, say
+from skim import Agent, Figures, refusing, require, say
 
 EXACT_FLOPS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet")
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
@@ -31,6 +31,14 @@ def check_encoder(tokenizer: Any, encoder: Any, name: str) -> None:
         encoder(input_ids=torch.tensor([[tokenizer.cls_token_id, tokenizer.sep_token_id]]))
     if shape.model_type not in EXACT_FLOPS:
         say(f"FLOPs are an estimate for {name}: the formula is for BERT's layers, not {shape.model_type}'s")
+
+
+def describe_encoder(agent: Agent) -> Figures:
+    """For model.pt: the files of an encoder that the run holds, or the traits of one that it only names."""
+    parts = agent.extractor.tokenizer, agent.extractor.encoder
+    if agent.config.finetune:
+        return {"encoder_files": pack_encoder(*parts)}
+    return {"encoder_traits": traits_of(*parts)}
 
 
 def traits_of(tokenizer: Any, encoder: Any) -> dict[str, str]:

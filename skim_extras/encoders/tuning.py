@@ -13,7 +13,6 @@ import skim
 from skim import Agent, Chunk, Data, Example, Pretrained, require
 
 from ..helpers import update
-from .checks import pack_encoder
 
 TOKENS = 80  # of each text
 LAYERS = 6  # the top ones, which saves RoBERTa a third of the time
@@ -94,7 +93,6 @@ def standardise(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -
 def adopt(agent: Agent, head: nn.Linear) -> None:
     """Makes the head the classifier's short cut, so that the reader starts from what fine-tuning learned."""
     extractor = agent.extractor
-    agent.record["encoder_files"] = pack_encoder(extractor.tokenizer, extractor.encoder)
     if "memory" in skim.custom_parts(agent):  # only skim's own summary is known to end on the mean of the chunks
         return
     classifier = agent.classifier_policy

@@ -98,8 +98,8 @@ def beneath(kind: type, earlier: type) -> type:
 
 
 def renamed(weights: dict[str, Tensor], agent: skim.Agent) -> dict[str, Tensor]:
-    """The weights of a format before 4, under today's names, with a state and a confidence that are left as they are."""
+    """The weights of a format before 4, under today's names. Its confidence is left as it is."""
     classifier = re.compile(r"^classifier_policy\.")
     moved = {classifier.sub("classifier_policy.deep.", name): value for name, value in weights.items()}
-    neutral = "state_mean", "state_scale", "classifier_policy.temperature", "classifier_policy.offsets"
+    neutral = "classifier_policy.temperature", "classifier_policy.offsets"
     return {name: agent.get_buffer(name) for name in neutral} | moved

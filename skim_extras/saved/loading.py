@@ -14,7 +14,7 @@ from ..encoders.checks import changed_traits, traits_of, unpack_encoder
 from . import earlier
 
 BORROWED = "extractor.encoder."  # the weights of a frozen encoder, which a run names and doesn't hold
-RECORD = ("columns", "trained_on", "encoder_traits", "encoder_files")  # what an agent carries from file to file
+RECORD = ("columns", "trained_on")  # what an agent carries from file to file
 EARLIER_RECORD = ("network", "tokeniser", "vocabulary", "custom")  # and what skim.save can't tell of an earlier one
 
 
@@ -68,7 +68,7 @@ def read_model(path: Path) -> Figures:
 
 
 def columns_by_flags(settings: Figures) -> dict[str, str]:
-    """Formats 1 and 2 have only the flags that chose the columns. A name holds for another file, and a number doesn't."""
+    """Formats 1 and 2 have only the flags that chose the columns. A name holds for another file, but no number."""
     flags = {kind: (settings.get(f"{kind}_column") or "").strip() for kind in ("text", "label")}
     return {kind: flag for kind, flag in flags.items() if flag and not flag.isdecimal()}
 

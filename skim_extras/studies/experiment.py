@@ -18,13 +18,13 @@ from skim import Config, Corpus, Environment, Example, Figures, Objective, Outco
 
 from ..encoders.cache import keep_on_disk
 from ..encoders.checkpoints import finetune_once
-from ..encoders.checks import check_encoder, traits_of
+from ..encoders.checks import check_encoder
 from .corpus import gather
 from .report import majority, report_further
-from .rules import more_rules
+from .rules import confidence_curve, more_rules
 
 STAGE_2 = {"reward", "alpha", "gamma", "baseline", "entropy", "epochs", "batch_size", "seed", "out"}
-OF_THE_AGENT = {"agent", "whole", "baselines", "returns", "majority", "curve"}  # the fields of a result
+OF_THE_AGENT = {"agent", "whole", "baselines", "returns", "majority", "curve", "confidence_curve"}  # in a result
 
 
 class Experiment(skim.Run):
@@ -51,8 +51,6 @@ class Experiment(skim.Run):
             untrained = skim.build_agent(texts, corpus.labels, config, extractor, memory, environment)
             super().__init__(untrained, corpus)
         untrained.record["columns"] = columns
-        if skim.is_pretrained(extractor) and not config.finetune:
-            untrained.record["encoder_traits"] = traits_of(extractor.tokenizer, extractor.encoder)
         counts = Counter(label for split in corpus.splits.values() for _, label in split)
         self.result["label_counts"] = {label: counts[label] for label in corpus.labels}
         self.result |= {"columns": columns, "left_out": left_out, "origins": origins(corpus), "seconds": self.seconds}
@@ -90,6 +88,7 @@ class Experiment(skim.Run):
     def judge(self, outcomes: list[Outcome], wholes: list[Outcome], examples: list[Example]) -> Figures:
         figures = super().judge(outcomes, wholes, examples)
         figures["baselines"] |= more_rules(self.reader, examples, outcomes, wholes)
+        figures["confidence_curve"] = confidence_curve(wholes, examples)
         figures["majority"] = majority(examples)
         return figures
 

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from skim import Agent, Example, Outcome, evaluate, score, until_sure
 
+CURVE_STEPS = 12
 RULES = {
     "first": "the first chunks",
     "spread": "evenly spaced chunks",
@@ -32,6 +33,13 @@ def more_rules(
     replayed = evaluate(reader, examples, [outcome.path for outcome in outcomes])
     accuracies["replay"] = score(replayed, examples)["accuracy"]
     return accuracies
+
+
+def confidence_curve(wholes: list[Outcome], examples: list[Example]) -> list[list[float]]:
+    """Mean chunks and accuracy under "read in order until sure", from one chunk to whole texts, in equal ratios."""
+    most = fmean(len(whole.path) for whole in wholes)
+    budgets = [most ** (step / CURVE_STEPS) for step in range(CURVE_STEPS + 1)]
+    return [[chunks, until_sure(wholes, examples, chunks)] for chunks in budgets]
 
 
 def fixed_schedule(reader: Agent, examples: list[Example], wholes: list[Outcome], flops: float, spread: bool) -> float:

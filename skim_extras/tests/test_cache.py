@@ -13,25 +13,26 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import QUICK, command, refusal, result_in
+from running import QUICK, command, finished, refusal, result_in
 from torch.testing import assert_close
 
 import skim
 from skim import Config, SkimError
-from skim_extras import cache
-from test_skim import SMALL, finished, make_agent, small_rows
+from skim_extras.encoders import cache
+from test_skim import SMALL, make_agent, small_rows
 
 has_modes = pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
 
 
 def cached_extractor(folder):
     extractor = make_agent(extractor=folder).extractor
-    extractor.cache = cache.Cache(extractor.tokenizer, extractor.encoder, extractor.fingerprint, SkimError)
+    cache.keep_on_disk(extractor)
     return extractor
 
 
 def prepared(extractor, tokens):
     """The vector of a chunk, after the extractor was prepared for training on it."""
+    cache.keep_on_disk(extractor)
     skim.prepare_encoder(extractor, {"train": [skim.Example("", torch.tensor(tokens), 0)]}, Config())
     return extractor.look_up([tuple(tokens)])
 
@@ -60,7 +61,7 @@ def test_two_runs_share_a_cache_and_get_the_encoders_own_vectors(encoders):
 def test_a_damaged_cache_is_named_and_never_trusted(encoders, damage):
     read, chunk = cached_extractor(encoders["distilbert"]), (torch.tensor([[9, 10]]), torch.tensor([2]))
     read(*chunk)
-    read.cache.held.clear()  # as in a later run
+    read.cache.clear()  # as in a later run
     if damage == "the whole file":
         read.cache.path.write_bytes(b"junk" * 1000)
     else:
@@ -73,7 +74,7 @@ def test_the_vectors_held_in_memory_have_a_bound_and_spare_the_disk(encoders, mo
     monkeypatch.setattr(cache, "MAX_HELD", 5 * 16 * 4)  # five vectors
     read, tokens, lengths = cached_extractor(encoders["roberta"]), torch.arange(8, 28).view(10, 2), torch.full((10,), 2)
     vectors = read(tokens, lengths)
-    assert len(read.cache.held) == 5 and torch.equal(read(tokens, lengths), vectors)
+    assert len(read.cache) == 5 and torch.equal(read(tokens, lengths), vectors)
     read.cache.path.write_bytes(b"junk" * 1000)
     assert torch.equal(read(tokens[:5], lengths[:5]), vectors[:5])
 
@@ -122,15 +123,13 @@ def test_the_cache_holds_no_token(encoders):
 
 @has_modes
 @pytest.mark.parametrize("existed", [False, True])
-def test_the_cache_is_private_and_an_older_one_that_holds_words_is_deleted(encoders, existed, capsys):
+def test_the_cache_is_private(encoders, existed):
     if existed:
         Path("cache").mkdir(0o755)
-        Path("cache/0123456789abcdef-float32.sqlite").write_text("[9, 10]")
         Path("cache/vectors-0123456789abcdef.sqlite").touch(0o644)
     command("--extractor", encoders["distilbert"], "--finetune", *QUICK)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in [Path("cache"), *Path("cache").iterdir()]}
     assert modes.pop("cache") == 0o700 and list(modes.values()) == [0o600] * (2 + existed)
-    assert ("deleted" in capsys.readouterr().err) == existed
 
 
 @has_modes
@@ -143,7 +142,7 @@ def test_a_folder_that_others_use_too_keeps_its_mode_and_their_files(encoders, m
 
         return guarded
 
-    theirs = ["notes.txt", "0123456789abcdef-float32.sqlite", "vectors-0123456789abcdef.sqlite"]
+    theirs = ["notes.txt", "vectors-0123456789abcdef.sqlite"]
     Path("cache").mkdir()
     Path("cache").chmod(0o777)
     for name in theirs:
@@ -154,7 +153,7 @@ def test_a_folder_that_others_use_too_keeps_its_mode_and_their_files(encoders, m
     assert [stat.S_IMODE(path.stat().st_mode) for path in (ours.parent, ours)] == [0o777, 0o600]
     assert sorted(os.listdir("cache")) == sorted([*theirs, ours.name])
     theirs.append(ours.name)
-    with pytest.raises(ValueError, match="set SKIM_CACHE_DIR to another folder"):
+    with pytest.raises(SkimError, match="set SKIM_CACHE_DIR to another folder"):
         cached_extractor(encoders["distilbert"])
 
 

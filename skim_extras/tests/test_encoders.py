@@ -1,6 +1,11 @@
 """Which encoders skim takes, and where and in what precision it runs them."""
 
+import contextlib
+import json
+import random
+import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
@@ -9,7 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import skim
 from skim import Config, SkimError
-from test_skim import make_agent, random_texts
+from skim_extras.encoders import checks
+from test_skim import make_agent, random_texts, small_rows
 
 
 def tiny_model(kind, encoders, **shape):
@@ -32,7 +38,8 @@ LAYER = dict(num_hidden_layers=1, intermediate_size=24)
 ])  # fmt: skip
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_encoders_flops_are_right_or_are_called_an_estimate(encoders, kind, shape, exact, capsys):
-    read = make_agent(extractor=tiny_model(kind, encoders, **LAYER, **shape)).extractor
+    config = Config(extractor=tiny_model(kind, encoders, **LAYER, **shape), precision="float32", device="cpu")
+    read = skim.Experiment(config, small_rows(70)).untrained.extractor.eval()
     assert ("FLOPs are an estimate" in capsys.readouterr().err) != exact
     read.encoder.set_attn_implementation("eager")
     with FlopCounterMode(display=False) as counter:
@@ -71,10 +78,51 @@ def test_an_encoder_fetches_no_kernels_from_the_hub(encoders, monkeypatch):
 
 
 def test_auto_gives_an_accelerator_only_to_an_encoder(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(skim, "works", lambda device: device != "cuda")
     configs = Config(), Config(extractor="roberta"), Config(device="mps")
     assert [config.resolved().device for config in configs] == ["cpu", "mps", "mps"]
+
+
+def test_a_card_that_torch_has_no_kernels_for_is_passed_over_and_named(monkeypatch, capsys):
+    def ones(*shape, device, usual=torch.ones):
+        if device == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+        return usual(*shape, device=device)
+
+    monkeypatch.setattr(skim, "works", skim.works.__wrapped__)  # which has no memory of this machine
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", ones)
+    assert Config(extractor="roberta").resolved().device == "cpu" and "no kernel image" in capsys.readouterr().err
+    with pytest.raises(SkimError, match="use --device cpu"):
+        Config(device="cuda").resolved()
+
+
+@pytest.mark.parametrize("file, entry", [
+    ("config.json", dict(model_type="mine", auto_map={"AutoConfig": "own.Mine", "AutoModel": "own.Mine"})),
+    ("tokenizer_config.json", dict(tokenizer_class="Mine", auto_map={"AutoTokenizer": ["own.Mine", "own.Mine"]})),
+])  # fmt: skip
+def test_a_models_own_code_is_never_run_and_nobody_is_asked(encoders, file, entry, monkeypatch):
+    asked, folder = [], Path(shutil.copytree(encoders["distilbert"], "model"))
+    monkeypatch.setattr("builtins.input", lambda prompt: asked.append(prompt) or "y")
+    (folder / "own.py").write_text("open('it ran', 'w').close()")
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | entry))
+    packed = {name: (folder / name).read_text() for name in checks.FILES}
+    for load in lambda: skim.load_encoder(Config(extractor="model")), lambda: checks.unpack_encoder(packed):
+        with contextlib.suppress(SkimError):
+            load()
+    assert not asked and not Path("it ran").exists()
+
+
+def test_special_tokens_stay_text_for_a_tokenizer_that_has_them_among_its_pieces(encoders):
+    import transformers as hf
+
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "<", ">", "/", *"smak", "<mask>"]
+    tokenizer = hf.XLMRobertaTokenizer(vocab=[(piece, 0.0 if len(piece) > 1 else -5.0) for piece in pieces])
+    read = skim.Pretrained(Config(), (tokenizer, make_agent(extractor=encoders["roberta"]).extractor.encoder))
+    ids, starts = read.tokenize("a <s> <mask>")
+    assert "".join(tokenizer.convert_ids_to_tokens(ids)).replace("▁", "") == "a<s><mask>" and len(starts) == len(ids)
+    assert not set(ids) & set(tokenizer.all_special_ids)
 
 
 @pytest.mark.parametrize("feature, has_onednn, precision", [
@@ -97,7 +145,7 @@ def test_auto_is_bfloat16_only_where_the_processor_has_it_and_torch_can_use_it(
 
 
 def test_the_device_and_the_precision_reach_the_weights_and_the_batches(encoders, monkeypatch):
-    monkeypatch.setattr(skim, "choose_precision", lambda asked, *_: asked)
+    monkeypatch.setattr(skim, "has_bfloat16", lambda device: True)
     for precision in "float32", "bfloat16":
         agent = make_agent(extractor=encoders["roberta"], precision=precision)
         assert agent.extractor.encoder.dtype == getattr(torch, precision)
@@ -125,3 +173,21 @@ def test_the_real_encoders_load_and_know_that_like_texts_are_alike(extractor, fl
     match, game, bread = agent.extractor.encode([example.tokens.tolist() for example in examples])
     assert (match - game).norm() < (match - bread).norm()
     assert agent.extractor.flops(torch.tensor(18)).item() / 2 == pytest.approx(flops, rel=0.005)
+
+
+@pytest.mark.download
+def test_on_sixty_rows_the_agent_is_no_surer_than_it_is_right():
+    rng, moods = random.Random(0), {"good": ["fine", "tasty", "lovely"], "bad": ["awful", "stale", "bland"]}
+    things = "soup bread fish cake rice stew pie salad".split()
+
+    def rows(count):  # a fifth of the labels are drawn at random, so nobody can be right more than 9 times in 10
+        for mood in rng.choices(list(moods), k=count):
+            text = f"The {' and the '.join(rng.sample(things, 3))} were {rng.choice(moods[mood])}."
+            yield text, mood if rng.random() < 0.8 else rng.choice(list(moods))
+
+    config = Config(extractor="sentence-transformers/all-MiniLM-L6-v2", epochs=1, out="run")
+    skim.run(config, rows(60))
+    texts, labels = zip(*rows(300))
+    answers = skim.load("run").predict(texts)
+    accuracy = fmean(answer["label"] == label for answer, label in zip(answers, labels))
+    assert accuracy > 0.7 and fmean(answer["confidence"] for answer in answers) < accuracy + 0.08

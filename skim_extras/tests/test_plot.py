@@ -1,4 +1,4 @@
-"""Learning curves: which runs share a line, what the legend says, and what is refused."""
+"""Pictures of runs: which runs share a line, what the legend says, and what is refused."""
 
 import json
 import subprocess
@@ -8,29 +8,67 @@ from xml.etree import ElementTree
 
 import pytest
 
+import skim
 from skim_extras import plot
+from test_skim import SMALL, small_rows
 
 pytest.importorskip("matplotlib")
 
 
 def make_run(values=(0, 1, 2), every=10, custom=None, **settings):
     def point(stage, update, value):
-        return {"stage": stage, "update": update} | dict.fromkeys(plot.MEASURES, value)
+        return {"stage": stage, "update": update} | dict.fromkeys(["return", "accuracy", "chunks", "entropy"], value)
 
     curve = [point("reader", 0, 7), point("reader", 5, 8)]
     curve += [point("agent", every * n, value) for n, value in enumerate(values)]
     config = dict(dataset="toy", extractor="cnn", baseline="loo", seed=0, out=None, data_dir=None) | settings
-    return dict(config=config, custom=custom or {}, curve=curve)
+    return dict(config=config, custom=custom or {}, curve=curve, origins="the same code and texts")
 
 
-def legend_of(*runs):
-    return [text.get_text() for text in plot.figure_of(list(runs), "agent").legends[0].get_texts()]
+def legend_of(*runs, **options):
+    return [text.get_text() for text in plot.figure_of(list(runs), **options).legends[0].get_texts()]
 
 
 def test_seeds_share_a_line_and_the_legend_names_only_the_settings_that_differ():
     seeds = [make_run(seed=n, out=f"runs/{n}", data_dir=str(n)) for n in range(3)]
     assert legend_of(*seeds, make_run(baseline="none")) == ["baseline=loo (3 seeds)", "baseline=none"]
-    assert legend_of(make_run(), make_run()) == ["dataset=toy, extractor=cnn (2 runs)"]
+
+
+@pytest.mark.parametrize("one, other", [
+    (dict(custom={"objective": "mine"}), dict(custom={"objective": "mine"})),
+    (dict(origins="one file"), dict(origins="another of its name")),
+    (dict(origins=None), dict(origins=None)),
+])  # fmt: skip
+def test_runs_that_may_differ_in_more_than_the_seed_are_apart_unless_they_are_given_one_name(one, other):
+    runs = make_run(out="a") | one, make_run(out="b", seed=1) | other
+    assert legend_of(*runs) == ["dataset=toy, extractor=cnn, a", "dataset=toy, extractor=cnn, b"]
+    assert legend_of(*runs, make_run(), names=["mine", "mine", "skim's"]) == ["mine", "skim's"]
+
+
+def test_the_weights_that_were_kept_are_marked():
+    run = make_run([0, 5, 2])
+    run["curve"][-2]["kept"] = True
+    assert plot.figure_of([run]).axes[0].collections[-1].get_offsets().tolist() == [[10, 5]]
+
+
+def priced(alpha, chunks, accuracy, **settings):
+    figures = dict(agent=dict(chunks=chunks, accuracy=accuracy), confidence_curve=[[1, 0.5], [4, accuracy]])
+    return make_run(alpha=alpha, entropy=2 * alpha, **settings) | figures
+
+
+def test_runs_at_several_prices_are_one_line_of_their_seeds_means_before_the_rules_curve():
+    runs = [priced(0.1, 3, 1.0), priced(0.5, 1, 0.5), priced(0.1, 2, 0.75, seed=1)]
+    rule, agents = plot.figure_of(runs, view="prices").axes[0].lines
+    assert agents.get_xydata().tolist() == [[1, 0.5], [2.5, 0.875]]
+    assert rule.get_xydata().tolist() == [[1, 0.5], [4, 0.75]]
+    assert len(legend_of(*runs, priced(0.1, 3, 1, baseline="none"), view="prices")) == 2
+
+
+@pytest.mark.parametrize("view", ["curves", "prices"])
+def test_a_real_run_is_drawn_in_each_view(view):
+    skim.run(skim.Config(**SMALL, out="run"), small_rows())
+    plot.main(["run", "--view", view, "--names", "my own", "--out", "a.svg"])
+    assert "my own" in Path("a.svg").read_text(encoding="utf-8")
 
 
 def test_parts_of_ones_own_are_settings_too():
@@ -63,19 +101,19 @@ def test_a_users_text_is_drawn_as_it_is(tmp_path):
     runs = [make_run(dataset=r"$\nosuch{$ _a.csv"), make_run(dataset="<b>\x1b.csv")]
     plot.draw(runs, tmp_path / "a.svg")
     ElementTree.parse(tmp_path / "a.svg")
-    assert legend_of(make_run(dataset="\x1b")) == [r"dataset='\x1b', extractor=cnn"]
+    assert legend_of(make_run(dataset="\x1b")) == [r"dataset=\x1b, extractor=cnn"]
 
 
-def test_the_command_takes_folders_and_files_and_imports_neither_skim_nor_torch(tmp_path):
+@pytest.mark.slow
+def test_the_command_takes_folders_and_files(tmp_path):
     (tmp_path / "run").mkdir()
     for name in "run/result.json", "other.json":
         (tmp_path / name).write_text(json.dumps(make_run(out=name)))
     out = tmp_path / "new" / "a.PNG"
-    command = [sys.executable, "-X", "importtime", "-m", "skim_extras.plot", tmp_path / "run", tmp_path / "other.json"]
+    command = [sys.executable, "-m", "skim_extras.plot", tmp_path / "run", tmp_path / "other.json"]
     root = Path(plot.__file__).parents[1]
-    done = subprocess.run([*command, "--out", out], cwd=root, check=True, capture_output=True, text=True)
+    subprocess.run([*command, "--out", out], cwd=root, check=True)
     assert out.read_bytes().startswith(b"\x89PNG")
-    assert not {"skim", "torch"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
 
 
 def refusal(capsys, *arguments):

@@ -9,16 +9,17 @@ from pathlib import Path
 
 import pandas
 import pytest
-from running import HERE, SAVED_RUN, answers, command
+from running import HERE, SAVED_RUN, answers, command, refusal
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import skim
 from skim import SkimError
+from skim_extras.saved.chunks import words_by_chunk
 from test_skim import make_agent
 
 
 def test_explain_gives_each_steps_words_and_thoughts(capsys):
-    agent, [(text, _)] = skim.load(SAVED_RUN), skim.toy(1, seed=5)  # the tutorial's text, with its numbers
+    agent, [(text, _)] = skim.load(SAVED_RUN), skim.toy(1, seed=5)
     first, second = agent.explain(text)
     words = text.split()
     assert first == dict(
@@ -37,7 +38,7 @@ def test_explain_gives_each_steps_words_and_thoughts(capsys):
     ("a b c d e f.", ["a b c d", "e f."]), ("a b c d e f g h i", ["a b c d", "e f"]),
 ])  # fmt: skip
 def test_a_chunks_words_end_where_the_reading_does(text, pieces):
-    assert skim.words_by_chunk(make_agent(max_tokens=6), text) == pieces
+    assert words_by_chunk(make_agent(max_tokens=6), text) == pieces
 
 
 def test_a_missing_text_gets_a_null_label_and_what_is_not_a_list_of_texts_is_refused():
@@ -57,6 +58,14 @@ def test_an_empty_cell_of_a_single_column_gets_a_line_and_blank_lines_at_the_end
         ("", True),
         ("The dog", False),
     ]
+
+
+def test_the_remedy_for_a_text_that_is_too_long_works(capsys):
+    skim.save(make_agent(dataset="a file"), "run")
+    Path("new.txt").write_text("w1 w2\n" + "w3 " * 100_001)
+    flags = "--load", "run", "--predict", "new.txt"
+    assert "over 100,000 tokens: split it, or cut it with --max-tokens" in refusal(capsys, *flags)
+    assert [line["label"] in "abc" for line in answers(capsys, *flags, "--max-tokens", 50)] == [True, True]
 
 
 def test_prediction_encodes_only_the_chunks_that_the_agent_visits():

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import HERE, QUICK, SAVED_RUN, answers, command, refusal, write_rows
+from running import QUICK, SAVED_RUN, SAVED_RUNS, answers, command, refusal, write_rows
 
 import skim
 from skim import Config, SkimError
+from skim_extras.saved import earlier
 from test_skim import SMALL, EvenChunks, make_agent, small_rows, spy
 
 
@@ -37,19 +38,21 @@ def test_settings_given_as_paths_or_other_numbers_can_be_saved_and_loaded():
     assert (config.out, config.alpha, config.train_size) == ("x", 0.25, 9)
 
 
-@pytest.mark.parametrize(
-    "number, folder", [(1, SAVED_RUN), (2, HERE / "docs/format-2-run"), (3, HERE / "docs/format-3-run")]
-)
-def test_a_run_saved_in_each_format_still_gives_its_answers(number, folder):
+@pytest.mark.parametrize("is_saved_again", [False, True])
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
+def test_a_run_saved_in_each_format_still_gives_its_answers(number, is_saved_again):
     """The run of format 2 holds a tiny fine-tuned encoder, whose own folder is gone. That of 3 moves freely."""
+    folder = SAVED_RUNS / f"format-{number}"
     assert torch.load(folder / "model.pt")["format"] == number
     expected = [json.loads(line) for line in (folder / "answers.jsonl").read_text("utf-8").splitlines()]
+    if is_saved_again:
+        skim.save(skim.load(folder), folder := "again")
     found = skim.load(folder).predict(line["text"] for line in expected)
     assert found == [line | {"confidence": pytest.approx(line["confidence"], abs=1e-3)} for line in expected]
 
 
 def test_a_run_of_format_3_remembers_its_columns_and_its_training_texts(capsys):
-    folder = HERE / "docs/format-3-run"
+    folder = SAVED_RUNS / "format-3"
     seen, new = (json.loads(line)["text"] for line in (folder / "answers.jsonl").read_text("utf-8").splitlines()[:2])
     write_rows("a.csv", [("w1", "a", seen, "b"), ("w1", "a", new, "b")], ["text", "label", "summary", "mood"])
     assert [line["text"] for line in answers(capsys, "--load", folder, "--predict", "a.csv")] == [seen, new]
@@ -57,15 +60,32 @@ def test_a_run_of_format_3_remembers_its_columns_and_its_training_texts(capsys):
     assert "Left out   1 test" in capsys.readouterr().out
 
 
-def rewrite_as_format_2(folder):
-    saved = torch.load(f"{folder}/model.pt") | {"format": 2}
-    torch.save({key: saved[key] for key in saved.keys() - {"columns", "encoder_traits"}}, f"{folder}/model.pt")
+def earlier_agent(**settings):
+    """An untrained agent with the network of formats 1 to 3."""
+    new = make_agent(**settings)
+    agent = earlier.Agent(new.extractor, new.memory, new.labels, new.config).eval()
+    torch.nn.init.normal_(agent.next_policy[-1].weight)
+    return agent
+
+
+def save_in_format(number, agent):
+    """Writes model.pt with the keys and the weights' names of that format."""
+    skim.save(agent, ".")
+    saved = torch.load("model.pt") | {"format": number, "vocabulary": []}
+    weights = {name.replace(".deep.", "."): value for name, value in saved["weights"].items()}
+    saved["weights"] = {name: weights[name] for name in weights if not re.search("temperature|offsets", name)}
+    torch.save({key: saved[key] for key in "format config labels weights vocabulary encoder".split()}, "model.pt")
+
+
+def test_an_earlier_run_that_is_saved_again_no_longer_shows_the_order_of_its_words():
+    skim.save(skim.load(SAVED_RUN), ".")
+    before, after = (torch.load(folder / "model.pt")["vocabulary"] for folder in (SAVED_RUN, Path()))
+    assert after == sorted(before) != before
 
 
 def test_a_run_of_format_2_finds_its_frozen_encoder_and_the_column_that_its_flag_named(encoders, capsys):
-    agent = make_agent(extractor=encoders["roberta"], text_column="summary", max_tokens=4)
-    skim.save(agent, ".")
-    rewrite_as_format_2(".")
+    agent = earlier_agent(extractor=encoders["roberta"], text_column="summary", max_tokens=4)
+    save_in_format(2, agent)
     write_rows("new.csv", [("w1", "w2 w3 w4")], ["text", "summary"])
     assert answers(capsys, "--load", ".", "--predict", "new.csv") == agent.predict(["w2 w3 w4"])
 
@@ -93,11 +113,9 @@ def test_a_fine_tuned_run_loads_without_the_folder_that_its_encoder_came_from(en
 
 @pytest.mark.parametrize("finetune", [False, True])
 def test_a_run_of_format_1_finds_its_moved_encoder_where_it_is_told_to(encoders, finetune, capsys):
-    agent = make_agent(extractor=shutil.copytree(encoders["distilbert"], "model"), finetune=finetune)
+    agent = earlier_agent(extractor=shutil.copytree(encoders["distilbert"], "model"), finetune=finetune)
     agent.extractor.freeze()
-    skim.save(agent, ".")
-    saved = torch.load("model.pt") | {"format": 1}
-    torch.save({key: saved[key] for key in "format config labels weights vocabulary encoder".split()}, "model.pt")
+    save_in_format(1, agent)
     shutil.move("model", "moved")
     Path("new.txt").write_text("w1 w2 w3")
     flags = "--load", ".", "--predict", "new.txt"
@@ -128,7 +146,7 @@ def test_a_missing_damaged_or_newer_run_is_refused():
         Path("model.pt").write_bytes(damaged)
         with pytest.raises(SkimError, match="damaged"):
             skim.load(".")
-    torch.save({"format": 4}, "model.pt")
+    torch.save({"format": skim.FORMAT + 1}, "model.pt")
     with pytest.raises(SkimError, match="newer"):
         skim.load(".")
 
@@ -143,10 +161,10 @@ def test_another_programs_model_is_refused(content):
 
 
 def test_a_run_is_refused_if_its_encoder_has_changed(encoders):
-    agent = make_agent(extractor=encoders["distilbert"])
-    torch.nn.init.zeros_(next(agent.extractor.encoder.parameters()))
-    agent.extractor.freeze()
+    agent = make_agent(extractor=shutil.copytree(encoders["distilbert"], "model"))
     skim.save(agent, ".")
+    torch.nn.init.zeros_(next(agent.extractor.encoder.parameters()))
+    agent.extractor.encoder.save_pretrained("model")
     with pytest.raises(SkimError, match="has changed"):
         skim.load(".")
 

@@ -13,8 +13,8 @@ from torch.testing import assert_close
 
 import skim
 from skim import Config, SkimError
-from skim_extras import tuning
-from test_skim import SMALL, make_agent, random_texts, small_rows, spy
+from skim_extras.encoders import cache, tuning
+from test_skim import SMALL, make_agent, random_texts, small_rows
 
 
 def watch_training(monkeypatch):
@@ -25,7 +25,7 @@ def watch_training(monkeypatch):
         seen.append({example.text for example in examples})
 
     monkeypatch.setattr(tuning, "lessons_from", lambda examples, size: note(examples) or lessons_from(examples, size))
-    monkeypatch.setattr(skim, "fit", lambda agent, data, *rest: note(data["train"]) or fit(agent, data, *rest))
+    monkeypatch.setattr(skim, "fit", lambda net, data, *rest, **k: note(data["train"]) or fit(net, data, *rest, **k))
     return seen
 
 
@@ -47,9 +47,9 @@ def test_with_a_finetune_size_the_encoder_and_the_agent_learn_from_different_tex
     assert (len(encoder), len(reader), len(agent), len(encoder | reader | agent)) == (count, 32, 8, count + 40)
     result = json.loads(Path("run/result.json").read_text())
     assert (result["sizes"]["finetune"], result["available"]["finetune"]) == (count, 60)
-    assert {skim.digest(text) for text in encoder | reader | agent} <= skim.load("run").trained_on
-    [cache] = Path("cache").glob("*.sqlite")
-    with contextlib.closing(sqlite3.connect(cache)) as db:  # a text is one chunk, and the encoder's own aren't encoded
+    assert {skim.digest(text) for text in encoder | reader | agent} <= {*skim.load("run").record["trained_on"].tolist()}
+    [file] = Path("cache").glob("*.sqlite")
+    with contextlib.closing(sqlite3.connect(file)) as db:  # a text is one chunk, and the encoder's own aren't encoded
         assert db.execute("SELECT count(*) FROM chunks").fetchone() == (40 + 20 + 20,)
 
 
@@ -80,14 +80,14 @@ def test_fine_tuning_trains_the_top_six_layers_on_80_tokens_of_a_text(encoders, 
     skim.finetune(agent, {"train": examples, "validation": examples})
     assert read == [2 * tokens]
     changed = [name for name, now in agent.named_parameters() if not torch.equal(before[name], now)]
-    assert {name.split(".")[4] for name in changed} == set("234567")
+    assert {name.split(".")[4] for name in changed if name.startswith("extractor")} == set("234567")
 
 
 def test_fine_tuning_pulls_apart_the_labels_of_a_file_that_is_sorted_by_them(encoders, monkeypatch):
     def separation():
         with torch.no_grad():
             first, second = agent.extractor(torch.stack(texts), torch.full((960,), 4)).chunk(2)
-        return (first.mean(0) - second.mean(0)).norm() / (first.std(0) + second.std(0)).norm()
+        return ((first.mean(0) - second.mean(0)) / (first.std(0) + second.std(0))).norm()  # whatever each one's scale
 
     agent, texts = make_agent(extractor=encoders["distilbert"], finetune=True), random_texts(*[4] * 960)
     for i, text in enumerate(texts):
@@ -103,14 +103,20 @@ def test_the_rate_rises_for_six_updates_in_a_hundred_and_then_falls_in_a_line():
     assert shares == pytest.approx([1 / 6, 1 / 2, 1 / 2, 0.01])
 
 
-def test_fine_tuning_starts_from_centred_vectors(encoders, monkeypatch):
-    agent, texts = make_agent(extractor=encoders["roberta"], finetune=True), random_texts(*[4] * 40)
-    examples = [skim.Example("", text, 0) for text in texts]
-    raw = agent.extractor(torch.stack(texts), torch.full((40,), 4))
-    monkeypatch.setattr(skim, "update", lambda optimizer, loss: optimizer.step())  # with no gradient
+@pytest.mark.parametrize("memory", ["lstm", "none"])
+def test_the_reader_starts_from_the_head_that_fine_tuning_trained(encoders, memory, monkeypatch):
+    agent, texts = make_agent(extractor=encoders["roberta"], finetune=True, memory=memory), random_texts(*[4] * 40)
+    examples = [skim.Example("", text, i % 3) for i, text in enumerate(texts)]
+    learned, standardise = [], tuning.standardise
+
+    def noting(extractor, head, lessons):
+        learned.append(head(extractor(torch.stack(texts), torch.full((40,), 4))).detach())
+        standardise(extractor, head, lessons)
+
+    monkeypatch.setattr(tuning, "standardise", noting)
     skim.finetune(agent, {"finetune": examples})
-    assert raw.mean(0).abs().max() > 0.1
-    assert_close(agent.extractor(torch.stack(texts), torch.full((40,), 4)), raw - raw.mean(0))
+    assert_close(skim.follow(agent, texts, [[0]] * 40).logits[:, 0], learned[0], atol=1e-4, rtol=1e-3)
+    assert agent.extractor(torch.stack(texts), torch.full((40,), 4)).mean(0).abs().max() < 1e-3
 
 
 @pytest.mark.parametrize("extractor, precision, message", [
@@ -118,8 +124,8 @@ def test_fine_tuning_starts_from_centred_vectors(encoders, monkeypatch):
     ("cnn", "float32", "pretrained"),
 ])  # fmt: skip
 def test_what_cannot_be_fine_tuned_is_refused_at_once(encoders, extractor, precision, message, monkeypatch):
-    monkeypatch.setattr(skim, "choose_precision", lambda asked, *_: asked)
-    monkeypatch.setattr(skim, "update", None)
+    monkeypatch.setattr(skim, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(tuning, "update", None)
     agent = make_agent(extractor=encoders[extractor], precision=precision)
     with pytest.raises(SkimError, match=message):
         skim.finetune(agent, {"train": skim.to_examples(agent, small_rows(9))})
@@ -151,14 +157,14 @@ def test_after_a_kill_the_same_command_carries_on_from_the_fine_tuned_encoder(en
     def killed(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(skim, "choose_precision", lambda *_: precision)
+    monkeypatch.setattr(skim, "has_bfloat16", lambda device: precision == "bfloat16")
     flags = "--dataset", write_rows("a.csv", small_rows()), "--extractor", encoders["distilbert"], "--finetune", *QUICK
     command(*flags, "--out", "unbroken")
     shutil.rmtree("cache")
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
         patch.setattr(skim, "prepare_encoder", killed)
         command(*flags, "--out", "run")
-    monkeypatch.setattr(skim, "finetune", None)
+    monkeypatch.setattr(tuning, "tune", None)
     command(*flags, "--out", "run")
     assert "carrying on" in capsys.readouterr().err and result_in("run")["history"] == result_in("unbroken")["history"]
     assert_close(*(torch.load(f"{out}/model.pt")["weights"] for out in ("run", "unbroken")), rtol=0, atol=0)
@@ -169,9 +175,10 @@ def test_after_a_kill_the_same_command_carries_on_from_the_fine_tuned_encoder(en
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_loaded_fine_tuned_encoder_finds_the_cache_of_its_run(encoders, precision, monkeypatch):
-    monkeypatch.setattr(skim, "choose_precision", lambda *_: precision)
+    monkeypatch.setattr(skim, "has_bfloat16", lambda device: precision == "bfloat16")
     skim.run(Config(**SMALL, extractor=encoders["distilbert"], finetune=True, out="run"), small_rows())
     agent = skim.load("run")
+    cache.keep_on_disk(agent.extractor)
     skim.prepare_encoder(agent.extractor, dict(train=skim.to_examples(agent, small_rows())), agent.config)
     assert len(list(Path("cache").glob("*.sqlite"))) == 1
 
@@ -188,7 +195,8 @@ def test_a_fine_tuned_encoder_is_used_again_only_for_the_same_work(encoders, mon
         return len(tunings) > before
 
     shutil.copytree(encoders["distilbert"], "model")
-    tunings = spy(monkeypatch, "finetune")
+    tunings, tune = [], tuning.tune
+    monkeypatch.setattr(tuning, "tune", lambda *given: tunings.append(given) or tune(*given))
     assert is_tuned_anew() and not is_tuned_anew(alpha=0.5, epochs=2, moves="any")
     assert is_tuned_anew(seed=1) and is_tuned_anew(chunk_size=5) and is_tuned_anew(small_rows(70, seed=1))
     encoder = make_agent(extractor="model").extractor.encoder

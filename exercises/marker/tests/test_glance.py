@@ -96,12 +96,12 @@ def test_a_blind_tally_takes_nothing_from_the_bag(agent):
     assert confidences() == blind != sighted
 
 
-Outcome = namedtuple("Outcome", "guesses confidences step_flops flops")
+Outcome = namedtuple("Outcome", "guesses confidences step_flops")
 
 
 def test_the_cascade_spends_its_budget_on_the_texts_that_the_bag_is_least_sure_of():
-    glances = [Outcome([1], [sure], [1], 1) for sure in (0.9, 0.6, 0.7)]  # all wrong
-    wholes = [Outcome([1, 1, last], [0.5] * 3, [1, 10, 20], 31) for last in (0, 0, 1)]
+    glances = [Outcome([1], [sure], [1]) for sure in (0.9, 0.6, 0.7)]  # all wrong
+    wholes = [Outcome([1, 1, last], [0.5] * 3, [1, 10, 20]) for last in (0, 0, 1)]
     outcomes, examples = rules.cascade(glances, wholes), [example([], 0)] * 3
     assert [rules.at_flops(outcomes, examples, flops) for flops in (0.5, 1, 11, 21, 31)] == [
         None,
@@ -113,8 +113,8 @@ def test_the_cascade_spends_its_budget_on_the_texts_that_the_bag_is_least_sure_o
 
 
 def test_a_rule_without_the_belief_must_read_a_chunk_and_pays_for_the_glance_only_if_it_uses_it():
-    read = [Outcome([0, 1, 0], [0.9, 0.6, 0.7], [1, 10, 20], 31)]
-    assert rules.from_the_first_chunk(read, False) == [Outcome([1, 0], [0.6, 0.7], [10, 20], 30)]
+    read = [Outcome([0, 1, 0], [0.9, 0.6, 0.7], [1, 10, 20])]
+    assert rules.from_the_first_chunk(read, False) == [Outcome([1, 0], [0.6, 0.7], [10, 20])]
     assert rules.from_the_first_chunk(read, True)[0].step_flops == [11, 20]
 
 

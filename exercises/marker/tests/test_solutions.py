@@ -52,16 +52,18 @@ def test_the_running_mean_lags_one_batch_behind(solution):
 @solution_of(1)
 def test_the_self_critical_baseline_is_the_return_of_the_likeliest_actions(solution):
     agent = lab.new_agent(0).train()
-    biases = {agent.stop_policy: [0.5, 0], agent.next_policy: [0, 0, 0.5, 0], agent.classifier_policy: [0, 0, 0, 0]}
+    biases = {agent.stop_policy: [0.5, 0], agent.next_policy: [0, 0, 0.5, 0]}
     for policy, bias in biases.items():  # so that it mildly prefers going on, by two chunks
         policy[-1].weight.data.zero_()
         policy[-1].bias.data = floats(bias)
-    agent.classifier_policy[-1].bias.data[0] = math.log(5)  # label 0 gets 5/8, and each other label 1/8
-    # Each text ends on a chunk that the agent reaches. It rereads that, the only move left, and then has to stop.
+    for weights in agent.classifier_policy.parameters():
+        weights.data.zero_()
+    agent.classifier_policy.direct.bias.data[0] = math.log(5)  # label 0 gets 5/8, and each other label 1/8
+    # Each text ends on a chunk that the agent reaches, and there it has to stop.
     texts = [torch.ones(20 * chunks, dtype=torch.long) for chunks in (1, 3, 5, 5)]
-    expected = [-reads * lab.ALPHA + math.log(p / 8) for reads, p in ((2, 5), (3, 1), (4, 5), (4, 1))]
+    expected = [-reads * lab.ALPHA + math.log(p / 8) for reads, p in ((1, 5), (2, 1), (3, 5), (3, 1))]
     got = solution.self_critical(agent, texts, torch.tensor([0, 1, 0, 2]), torch.zeros(4))
-    expect("the returns of four texts on which the likeliest actions read 2, 3, 4 and 4 chunks", got, expected)
+    expect("the returns of four texts on which the likeliest actions read 1, 2, 3 and 3 chunks", got, expected)
     assert agent.training and not got.requires_grad
 
 

@@ -52,9 +52,9 @@ class WithDropout(nn.Module):
         return self.extractor.tokenize(text)
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        if self.training:  # a fifth of the words become unknown ones
-            tokens = tokens * (torch.rand(tokens.shape) > 0.2)
-        return F.dropout(self.extractor(tokens, lengths), 0.5, self.training)
+        if self.training:  # some words become unknown ones
+            tokens = tokens * (torch.rand(tokens.shape) > skim.WORD_DROPOUT)
+        return F.dropout(self.extractor(tokens, lengths), skim.DROPOUT, self.training)
 
     def flops(self, lengths: Tensor) -> Tensor:
         return self.extractor.flops(lengths)

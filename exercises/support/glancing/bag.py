@@ -12,7 +12,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import skim
-from support import console
 
 BUCKETS = 2**22  # weights in all. Tokens and pairs are hashed into each label's share of them.
 FEWEST_BUCKETS = 2**16  # for a label, however many there are
@@ -79,7 +78,7 @@ class Bag:
         optimizer = torch.optim.Adagrad([weights, bias], RATE, initial_accumulator_value=1e-2)
         chance = random.Random(0)
         order = [i for _ in range(EPOCHS) for i in chance.sample(range(len(examples)), len(examples))]
-        for start in console.progress_bar("bag of words", range(0, len(order), BATCH_SIZE)):
+        for start in skim.progress_bar(range(0, len(order), BATCH_SIZE), "bag of words"):
             batch = order[start : start + BATCH_SIZE]
             found = torch.cat([features[i] for i in batch])
             counted = torch.cat([values[i] for i in batch])

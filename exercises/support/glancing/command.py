@@ -79,7 +79,7 @@ def show(result: dict[str, Any], folder: Path) -> None:
     for name, accuracies in result["rules"].items():
         first, *others = ("-" if accuracy is None else f"{accuracy:.1%}" for accuracy in accuracies.values())
         lines.append(f"{name:32}{first:>6}" + "".join(f"{other:>11}" for other in others))
-    print(*lines, LEGEND, f"Saved in {console.printable(str(folder))}", sep="\n")
+    print(*lines, LEGEND, f"Saved in {skim.printable(str(folder))}", sep="\n")
 
 
 def obey(flags: dict[str, Any], run: Callable[..., dict[str, Any]], load: Callable[[str], Any]) -> None:

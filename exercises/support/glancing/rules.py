@@ -28,7 +28,7 @@ def shuffled(seen: skim.Observation) -> Tensor:
 def only(outcome: Any, steps: slice, step_flops: list[int]) -> Any:
     """A rule that can answer only after these steps, which cost that much."""
     kept = dict(guesses=outcome.guesses[steps], confidences=outcome.confidences[steps])
-    return outcome._replace(**kept, step_flops=step_flops, flops=sum(step_flops))
+    return outcome._replace(**kept, step_flops=step_flops)
 
 
 def from_the_first_chunk(outcomes: Outcomes, is_glance_used: bool) -> Outcomes:
@@ -47,7 +47,7 @@ def cascade(glances: Outcomes, wholes: Outcomes) -> Outcomes:
         guesses = [glance.guesses[0], whole.guesses[-1]]
         confidences = [glance.confidences[0], whole.confidences[-1]]
         costs = [glance.step_flops[0], sum(whole.step_flops[1:])]
-        both.append(whole._replace(guesses=guesses, confidences=confidences, step_flops=costs, flops=sum(costs)))
+        both.append(whole._replace(guesses=guesses, confidences=confidences, step_flops=costs))
     return both
 
 

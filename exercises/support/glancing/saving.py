@@ -1,7 +1,7 @@
 """A glancing agent's folder: encoder/model.pt in skim's own format, glance.pt for the rest, and result.json."""
 
 import copy
-import json
+import io
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 import skim
-from support import systems
 from support.glancing.bag import Bag
 
 ENCODER = "extractor.encoder."
@@ -32,11 +31,9 @@ def save(agent: Any, holder: skim.Agent, folder: Path) -> None:
     skim.save(holder, folder / "encoder")
     weights = {name: value.cpu() for name, value in agent.state_dict().items() if not name.startswith(ENCODER)}
     bag = dict(salience=agent.bag.salience, weights=agent.bag.weights, bias=agent.bag.bias)
-    torch.save(dict(weights=weights, bag=bag, seed=agent.config.seed), folder / "glance.pt")
-
-
-def save_result(result: dict[str, Any], folder: Path) -> None:
-    systems.write(folder / "result.json", json.dumps(result, indent=1))
+    content = io.BytesIO()
+    torch.save(dict(weights=weights, bag=bag, seed=agent.config.seed), content)
+    skim.write_whole(folder / "glance.pt", content.getvalue(), "the encoder is saved")
 
 
 def load(folder: str | Path, build: Callable[..., Any]) -> Any:

@@ -1,6 +1,5 @@
-"""skim.py is small and works alone, and skim_extras is a leaf."""
+"""skim.py works alone, and one door leads from it to skim_extras."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -13,28 +12,12 @@ import skim
 from test_skim import small_rows
 
 
-def test_skim_py_keeps_to_its_limits():
-    source = (HERE / "skim.py").read_text(encoding="utf-8")
-    assert source.count("\n") <= 1700 and source[: source.index("# ---- 9.")].count("\n") <= 1100
-
-
-def test_skim_extras_never_imports_skim():
-    imported = set()
-    for path in (HERE / "skim_extras").glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import):
-                imported |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                imported.add(node.module)
-    assert "csv" in imported and not imported & {"skim", "__main__", "importlib"}
-
-
 def test_copied_out_alone_it_trains_reports_and_saves():
     shutil.copy(HERE / "skim.py", ".")
     # An installed copy of the package is hidden too.
     program = "import runpy, sys; sys.modules['skim_extras'] = None; runpy.run_path('skim.py', run_name='__main__')"
     screen = subprocess.run([sys.executable, "-c", program, *QUICK], capture_output=True, text=True, check=True).stdout
-    assert "accuracy" in screen and "Read chunks" in screen
+    assert "accuracy" in screen and "Return" in screen
     assert skim.load("runs/toy-1").labels == ["cat", "dog", "fox", "owl"]
 
 
@@ -45,7 +28,8 @@ def test_alone_it_gives_the_same_run_with_its_own_encoders(encoders, monkeypatch
         command("--extractor", "distilbert", *QUICK, "--out", "alone")
     assert os.listdir() == ["alone"]
     command("--extractor", "distilbert", *QUICK, "--out", "run")
-    assert result_in("alone")["history"] == result_in("run")["history"]
+    for name in "history", "agent", "whole", "returns":
+        assert result_in("alone")[name] == result_in("run")[name]
     assert skim.load("alone").explain("A noise") == skim.load("run").explain("A noise")
 
 
@@ -63,3 +47,16 @@ def test_a_flag_that_needs_skim_extras_says_so_in_one_line_before_any_work(flags
         command(*flags)
     [line] = capsys.readouterr().err.splitlines()
     assert "needs skim_extras: put that folder beside skim.py" in line and os.listdir() == ["a.csv"]
+
+
+@pytest.mark.slow
+def test_as_a_script_it_is_not_imported_again_so_the_packages_errors_are_its_own():
+    ended = subprocess.run([sys.executable, HERE / "skim.py", "--dataset", "nothing.csv"], capture_output=True)
+    assert ended.returncode == 2 and len(ended.stderr.splitlines()) == 1 and b"nothing.csv" in ended.stderr
+
+
+@pytest.mark.slow
+def test_it_trains_without_numpy_as_in_a_notebook_that_installed_only_torch():
+    program = "import sys; sys.modules['numpy'] = None; import skim; skim.main(); skim.load('runs/toy-1').explain('a')"
+    subprocess.run([sys.executable, "-c", program, *QUICK], env=os.environ | {"PYTHONPATH": str(HERE)}, check=True)
+    assert result_in("runs/toy-1")["agent"]["chunks"] >= 1

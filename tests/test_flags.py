@@ -1,5 +1,6 @@
 """Each flag does what it says, or is refused before any work."""
 
+import copy
 from dataclasses import fields
 from pathlib import Path
 
@@ -40,23 +41,29 @@ def test_a_setting_that_is_assigned_later_is_checked_too(name, value):
         skim.Experiment(config)
 
 
+@pytest.mark.parametrize("setting", [
+    dict(cold_start="false"), dict(epochs=2.9), dict(finetune=2), dict(seed=True), dict(train_size=10.5), dict(out=[1]),
+])  # fmt: skip
+def test_a_value_that_would_change_its_meaning_is_refused(setting):
+    with pytest.raises(SkimError, match=skim.flag_of(*setting)):
+        Config(**setting)
+
+
 # For each flag of training: a value, and what the first update or the result then shows, where by default it doesn't.
-
-
 EFFECTS = {
     "train_size": (40, lambda run: run["sizes"]["train"] == 40),
     "test_size": (5, lambda run: run["sizes"]["test"] == 5),
     "chunk_size": (24, lambda run: run["whole"]["chunks"] == 1),
     "max_tokens": (5, lambda run: run["whole"]["chunks"] == 2),
-    "max_skip": (5, lambda run: run["agent network"].next_policy[-1].out_features == 6),
+    "max_skip": (5, lambda run: run["network"].next_policy[-1].out_features == 6),
     "moves": ("any", lambda run: run["episodes"].path[:, 0].any()),
-    "memory": ("none", lambda run: run["agent network"].memory.lstm is None),
-    "reward": ("r2", lambda run: set(run["rewards"].sum(1).tolist()) == {-1, 1}),
-    "alpha": (0.5, lambda run: run["rewards"][run["episodes"].mask & ~run["episodes"].last].min() == -0.5),
-    "gamma": (0.7, lambda run: run["gamma"] == 0.7),
-    "baseline": ("none", lambda run: isinstance(run["baseline"], int)),
+    "memory": ("none", lambda run: run["network"].memory.lstm is None),
+    "reward": ("r2", lambda run: set(run["returns"].tolist()) == {-1, 1}),
+    "alpha": (0.5, lambda run: is_priced(run, alpha=0.5)),
+    "gamma": (0.7, lambda run: is_priced(run, gamma=0.7)),
+    "baseline": ("none", lambda run: not run["has_baseline"]),
     "entropy": (3, lambda run: run["bonus"] == pytest.approx(3, abs=1e-3)),
-    "cold_start": (True, lambda run: not run["warm"]),
+    "cold_start": (True, lambda run: run["network"].memory.training),
     "reader_epochs": (3, lambda run: [row["stage"] for row in run["history"]].count("reader") == 3),
     "epochs": (2, lambda run: [row["stage"] for row in run["history"]].count("agent") == 2),
     "batch_size": (25, lambda run: run["widest"] == 25 * 4),
@@ -68,21 +75,34 @@ TESTED_ELSEWHERE = "dataset data_dir extractor finetune seed device precision lo
 TESTED_ELSEWHERE += ["finetune_size"]
 
 
+def is_priced(run, alpha=0.03, gamma=1.0):
+    rewards = skim.reward_r1(run["episodes"], run["labels"], alpha)
+    return torch.allclose(run["returns"], skim.discounted_returns(rewards, gamma)[:, 0])
+
+
 def watched_run(monkeypatch, **settings):
-    """The result of the command line, with what went into the first update of REINFORCE."""
+    """The result of the command line, with what happened in the first update of REINFORCE."""
+    updates, usual = [], skim.agent_objective
+
+    def objective(agent, texts, labels, done):
+        with skim.seeded(agent.config):  # so that both play the same episodes
+            without_bonus, _, _ = usual(agent, texts, labels, 1.0)
+        with skim.seeded(agent.config):
+            loss, returns, episodes = usual(agent, texts, labels, done)
+        if agent.training:
+            update = dict(network=copy.deepcopy(agent), episodes=episodes, labels=labels, returns=returns)
+            update["bonus"] = ((without_bonus - loss) / episodes.entropies.sum(1).mean()).item()
+            update["has_baseline"] = torch.is_tensor(skim.baseline_for(agent, texts, episodes.cost))
+            updates.append(update)
+        return loss, returns, episodes
+
     with monkeypatch.context() as patch:
-        runs, losses, verdicts = (spy(patch, name) for name in ("run", "reinforce_loss", "agent_objective"))
-        twins, readers = spy(patch, "twin"), spy(patch, "train_reader")
-        patch.setattr(skim, "start_policies", lambda *_: None)  # which would shrink the entropy bonus
+        patch.setattr(skim, "agent_objective", objective)
+        runs = spy(patch, "run")
         for_flags = dict(dataset=write_rows("rows.csv", small_rows(84)), **SMALL) | settings
-        command(*(f"--{k.replace('_', '-')}" + f"={v}" * (v is not True) for k, v in for_flags.items()))
-    (_, rewards, gamma, baseline), policy_loss = losses[1]  # the first is of validation
-    (agent, _, labels, _), (loss, _, episodes) = verdicts[1]
-    others = episodes.cross_entropy(labels)[episodes.last].mean() + skim.reread_penalty(episodes).mean()
-    bonus = (policy_loss + others - loss) / episodes.entropies.sum(1).mean()
-    seen = dict(rewards=rewards, gamma=gamma, baseline=baseline, episodes=episodes, bonus=bonus.item())
-    seen |= dict(warm=twins[-1][0][0] is readers[0][0][0], widest=max(len(call[0][1]) for call in verdicts))
-    return runs[0][1] | seen | {"agent network": agent}
+        command(*(skim.flag_of(name) + f"={value}" * (value is not True) for name, value in for_flags.items()))
+    [(_, result)] = runs
+    return result | updates[0] | dict(widest=max(len(update["labels"]) for update in updates))
 
 
 def test_every_flag_is_connected(monkeypatch):

@@ -4,11 +4,13 @@ import errno
 import importlib
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-from running import QUICK, command, refusal, result_in
+from running import HERE, QUICK, command, refusal, result_in
 
 import skim
 from skim import Config
@@ -17,8 +19,8 @@ from test_skim import SMALL, make_agent, small_rows
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 def test_the_model_is_saved_before_the_test(error, monkeypatch):
-    def failing(agent, *_):
-        assert skim.load("run").predict(["w1 a"]) == agent.predict(["w1 a"])  # already, so a kill is survived too
+    def failing(*_):
+        assert skim.holds_a_run(Path("run"))  # already, so a kill is survived too
         raise error
 
     monkeypatch.setattr(skim, "compare", failing)
@@ -46,7 +48,7 @@ def test_a_failed_write_leaves_no_part_and_does_not_cost_the_report(
     with pytest.raises(SystemExit) as stopped:
         command(*QUICK, "--out", "run")
     out, err = capsys.readouterr()
-    assert (stopped.value.code, os.listdir("run")) == (code, kept) and "Saved in" not in out
+    assert (stopped.value.code, sorted({*os.listdir("run")} - {".claim"})) == (code, kept) and "Saved in" not in out
     assert re.search(message, err) and err.count("\n") <= 1 and ("accuracy" in out) == (code == 2)
 
 
@@ -80,13 +82,25 @@ def test_a_run_never_replaces_another(capsys):
     assert "already holds a run" in refusal(capsys, "--out", "runs/toy-1")
 
 
-def test_of_two_runs_that_were_given_one_folder_the_later_is_saved_in_another():
-    experiments = [skim.Experiment(Config(**SMALL, seed=seed, out="run"), small_rows(70)) for seed in (1, 2)]
-    for experiment in experiments:
-        experiment.train_reader()
-        experiment.train_agent()
-        experiment.save()
-    assert [skim.load(folder).config.seed for folder in ("run", "runs/rows-1")] == [1, 2]
+def test_a_folder_is_claimed_from_the_start_so_a_second_run_is_refused_or_given_another():
+    first = skim.Experiment(Config(**SMALL, out="run"), small_rows(70))
+    with pytest.raises(skim.SkimError, match="run is in use by another run"):
+        skim.Experiment(first.given, small_rows(70))
+    unnamed = [skim.Experiment(Config(**SMALL), small_rows(70)) for _ in range(2)]
+    assert [experiment.folder.name for experiment in unnamed] == ["rows-1", "rows-2"]
+
+
+@pytest.mark.slow
+def test_another_process_is_kept_out_until_the_run_is_killed_and_then_clears_up_after_it(capsys):
+    program = "import skim; claim = skim.claim_folder('run', 'toy'); print(flush=True); input()"
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(HERE)})
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as other:
+        other.stdout.readline()
+        Path(f"run/model.{other.pid}.part").touch()
+        assert "in use by another run" in refusal(capsys, *QUICK, "--out", "run")
+        other.kill()
+    command(*QUICK, "--out", "run")
+    assert sorted(os.listdir("run")) == ["model.pt", "result.json"]
 
 
 @pytest.mark.parametrize("extractor, finetune", [("cnn", False), ("distilbert", False), ("distilbert", True)])

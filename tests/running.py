@@ -9,7 +9,8 @@ import pytest
 import skim
 
 HERE = Path(skim.__file__).parent
-SAVED_RUN = HERE / "docs" / "toy-run"  # saved in format 1. Every later release must open it as it is.
+SAVED_RUNS = HERE / "skim_extras" / "tests" / "saved_runs"  # Every later release must open them as they are.
+SAVED_RUN = SAVED_RUNS / "format-1"
 BRIEF = ["--reader-epochs", "1", "--epochs", "1", "--device", "cpu"]
 QUICK = ["--train-size", "64", "--test-size", "20", *BRIEF]
 
@@ -34,6 +35,14 @@ def answers(capsys, *flags):
 
 def result_in(folder):
     return json.loads(Path(folder, "result.json").read_text())
+
+
+def finished(experiment):
+    """The saved result of an experiment that has a reader."""
+    experiment.train_agent()
+    experiment.test()
+    experiment.save()
+    return result_in(experiment.folder)
 
 
 def write_rows(name, rows, header=("text", "label"), encoding="utf-8"):

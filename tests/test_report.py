@@ -2,38 +2,42 @@
 
 import functools
 import re
+from pathlib import Path
+from statistics import fmean
 
+import pytest
 from running import result_in
 
 import skim
 from skim import Config
-from test_skim import SMALL, outcome, small_rows, spy
+from test_skim import SMALL, small_rows
 
 
 def test_the_result_and_the_report_hold_the_runs_own_figures_sizes_and_times(monkeypatch, capsys):
-    rows, now, compared = small_rows(700), [0.0], spy(monkeypatch, "compare")
+    rows, now = small_rows(700), [0.0]
 
     def taking(seconds, function, *arguments):
         now[0] += seconds
         return function(*arguments)
 
-    monkeypatch.setattr(skim.time, "perf_counter", lambda: now[0])
-    for name, seconds in dict(load_data=1, train_reader=20, train_agent=300, compare=4000).items():
+    monkeypatch.setattr("time.perf_counter", lambda: now[0])
+    for name, seconds in dict(take_subsets=1, train_reader=20, train_agent=300, compare=4000).items():
         monkeypatch.setattr(skim, name, functools.partial(taking, seconds, getattr(skim, name)))
     settings = SMALL | dict(moves="any", reader_epochs=4, train_size=400, test_size=90, out="run")
     result = skim.run(Config(**settings), rows)
     assert result == result_in("run") and result["seconds"] == dict(prepare=1, train=320, test=4000)
 
-    [((agent, reader, test), figures)] = compared
-    assert result == result | figures
-    saved = skim.load("run").stop_policy[0].bias
-    assert saved.equal(agent.stop_policy[0].bias) and not saved.equal(reader.stop_policy[0].bias)
-    assert [example.text for example in test] == [text for text, _ in skim.load_data(agent.config, rows)[0]["test"]]
+    saved = skim.load("run")
+    splits, _, _ = skim.load_data(saved.config, rows)
+    answers = saved.predict(text for text, _ in splits["test"])
+    right = [answer["label"] == label for answer, (_, label) in zip(answers, splits["test"])]
+    assert result["agent"]["accuracy"] == pytest.approx(fmean(right))
+    assert result["agent"]["flops"] == pytest.approx(fmean(answer["flops"] for answer in answers))
     counts = [[label for _, label in rows].count(label) for label in "abc"]
     tested, validated = sum(n // 7 for n in counts), sum((n + 1) // 7 for n in counts)
     assert result["available"] == dict(train=700 - tested - validated, validation=validated, test=tested)
     assert result["sizes"] == dict(train=400, validation=validated, test=90)
-    used = [label for split in skim.load_data(agent.config, rows)[0].values() for _, label in split]
+    used = [label for split in splits.values() for _, label in split]
     assert result["labels"] == ["a", "b", "c"] and result["label_counts"] == {k: used.count(k) for k in "abc"}
     assert [(row["stage"], row["epoch"]) for row in result["history"]][-2:] == [("reader", 4), ("agent", 1)]
 
@@ -41,18 +45,8 @@ def test_the_result_and_the_report_hold_the_runs_own_figures_sizes_and_times(mon
     shown = {"Agent": result["agent"]["accuracy"], "Whole text": result["whole"]["accuracy"], **result["baselines"]}
     for name, accuracy in (shown | {"No text": result["majority"]}).items():
         assert f"{name:10} {accuracy:.1%}" in screen
+    assert "{agent:.3f} for the agent, and {confidence:.3f} for confidence".format(**result["returns"]) in screen
     assert f"a ({used.count('a')}), b ({used.count('b')})" in screen
-
-
-def test_the_reports_traces_are_a_text_answered_at_once_and_one_whose_answer_changed(monkeypatch):
-    result, traced = skim.run(Config(**SMALL), small_rows(70)), []
-    guesses = {"stays": [1, 1], "wrong at once": [0], "spoilt": [1, 0], "mended": [0, 1], "at once": [1]}
-    examples = [skim.Example(text, None, 1) for text in guesses]
-    monkeypatch.setattr(skim, "evaluate", lambda _, some: [outcome(guesses[example.text]) for example in some])
-    monkeypatch.setattr(skim, "trace", lambda agent, example, _: traced.append(example.text))
-    skim.report(result, None, examples)
-    skim.report(result, None, examples[:2])
-    assert traced == ["at once", "mended", "wrong at once", "stays"]
 
 
 def test_the_progress_bar_shows_the_return(monkeypatch, capsys):
@@ -68,6 +62,18 @@ def test_an_objective_of_ones_own_trains_the_agent_and_is_named(capsys):
     result = skim.run(Config(**SMALL), small_rows(), generous)
     assert result["history"][-1]["train"]["return"] == 5 and "confidence" in result["baselines"]
     assert "rows, cnn, generous" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("part, message", [(0, "loss is a NaN"), (1, "returns hold a NaN")])
+def test_a_nan_from_an_objective_of_ones_own_is_named_and_never_saved(part, message):
+    def objective(*arguments):
+        verdict = list(skim.agent_objective(*arguments))
+        verdict[part] = verdict[part] * float("nan")
+        return verdict
+
+    with pytest.raises(skim.SkimError, match=message):
+        skim.run(Config(**SMALL, out="run"), small_rows(), objective)
+    assert not skim.holds_a_run(Path("run"))
 
 
 def test_escape_codes_in_texts_and_labels_never_reach_the_terminal(capsys):

@@ -1,0 +1,63 @@
+"""Which runs share a line, and what the legend calls it."""
+
+import textwrap
+from typing import Any, NamedTuple
+
+from skim import Figures, printable
+
+NOT_SETTINGS = ("seed", "out", "data_dir")  # runs that differ only in these may be repeats of one experiment
+
+
+class Line(NamedTuple):
+    name: str
+    runs: list[Figures]  # each is what a result.json holds
+
+
+def lines_of(runs: list[Figures], names: list[str] | None, along: tuple[str, ...] = ()) -> list[Line]:
+    """Runs of one name are one line. Without names, those are that are known to differ only in the seed and `along`."""
+    if names:
+        pairs = list(zip(names, runs, strict=True))
+        return [Line(printable(name), [run for its, run in pairs if its == name]) for name in dict.fromkeys(names)]
+    groups: list[list[Figures]] = []
+    for run in runs:
+        group = next((group for group in groups if are_repeats(group[0], run, along)), None)
+        if group is None:
+            groups.append([run])
+        else:
+            group.append(run)
+    return [Line(name, group) for name, group in zip(names_for(groups, along), groups)]
+
+
+def settings_of(run: Figures, along: tuple[str, ...]) -> Figures:
+    config = run["config"]
+    if "alpha" in along and config.get("entropy") == 2 * config.get("alpha", -1):  # it has followed the price
+        config = config | {"entropy": None}
+    settings = {name: value for name, value in config.items() if name not in NOT_SETTINGS + along}
+    return settings | (run.get("custom") or {})  # a part of the user's own stands in for what the flag says
+
+
+def are_repeats(one: Figures, other: Figures, along: tuple[str, ...]) -> bool:
+    """A part of one's own is known only by its name, and may have changed between the runs."""
+    is_known = bool(one.get("origins")) and one["origins"] == other.get("origins") and not one.get("custom")
+    return is_known and settings_of(one, along) == settings_of(other, along)
+
+
+def names_for(groups: list[list[Figures]], along: tuple[str, ...]) -> list[str]:
+    """For each group, its values of the settings in which the groups differ and, if that isn't enough, its folder."""
+    every = [settings_of(group[0], along) for group in groups]
+    keys = dict.fromkeys(key for settings in every for key in settings)
+    differing = [key for key in keys if any(settings.get(key) != every[0].get(key) for settings in every)]
+    names = []
+    for number, (group, settings) in enumerate(zip(groups, every), 1):
+        name = ", ".join(f"{key}={shown(settings.get(key))}" for key in differing or ["dataset", "extractor"])
+        seeds = {str(run["config"].get("seed")) for run in group}
+        if every.count(settings) > 1:
+            name += f", {shown(group[0]['config'].get('out') or f'line {number}')}"
+        if len(seeds) > 1:
+            name += f" ({len(seeds)} seeds)"
+        names.append(textwrap.fill(name, 100))
+    return names
+
+
+def shown(value: Any) -> str:
+    return printable("default" if value is None else str(value))

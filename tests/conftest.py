@@ -1,0 +1,1 @@
+from test_skim import encoders, scratch  # noqa: F401 (fixtures)

@@ -20,7 +20,23 @@ Parts 1 to 5 are the whole idea. Part 6 trains it, and 7 and 8 extract and evalu
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
 D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
-DEPARTURES
+Departures from the thesis, to read after part 6. docs/training.md gives their reasons, and what each is worth.
+`--cold-start --baseline none --entropy 0` undoes the first three, though each text still gets four episodes.
+1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
+2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
+3. An entropy bonus, which fades, keeps each choice undecided early in training.
+4. After a warm start only the stop and next policies learn, from a fifth of the texts that the classifier never saw.
+5. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
+6. A rare label's texts are repeated. A text of over 32 chunks is abridged for training, and whole for testing.
+7. Batches of episodes train with Adam, at constant rates: 0.001, 0.002 for the policies, and 0.03 for words.
+8. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
+9. The mean of the chunks goes round the LSTM, and a linear layer round the classifier's MLP. The CNN has no ReLU.
+10. The policies also see progress and doubt, and the stop policy only those. They lean to read on, or under R2 to stop.
+11. Padding is never read, a chunk is reread once at most, and the last chunk ends an episode. No cap on reads does.
+12. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean of the chunk's tokens.
+13. Evaluation takes the likelier side of each choice. "Whole" is our reader on every chunk, not a model of its own.
+14. With an encoder, training takes 3,000 news items or 1,000 reviews, and testing 1,000 or 500. See DEFAULTS.
+15. Repeats and test texts are dropped from training. `--moves any` and `--finetune` are additions.
 """
 
 import argparse
@@ -1779,7 +1795,7 @@ def seeded(config: Config) -> Iterator[None]:
 
 DEFAULTS: dict[str, Figures] = {  # what a flag that is None becomes, by dataset
     "toy": dict(alpha=0.2, train_size=4000, test_size=1000),
-    "agnews": dict(alpha=0.06, train_size=3000, test_size=1000, max_tokens=400),
+    "agnews": dict(alpha=0.08, train_size=3000, test_size=1000, max_tokens=400),
     "imdb": dict(alpha=0.025, train_size=1000, test_size=500, max_tokens=400),
     "file": dict(alpha=0.03, train_size="all", test_size="all"),
     "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing

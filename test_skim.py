@@ -127,7 +127,7 @@ def test_what_was_left_alone_follows_the_dataset_and_the_extractor_however_the_c
     assigned.dataset = unpickled.dataset = "agnews"
     for config in assigned, unpickled, replace(Config(test_size=7), dataset="agnews"):
         assert config.resolved() == Config(dataset="agnews", test_size=7).resolved()
-        for extractor, expected in ("cnn", (0.05, "all", 7, 400)), ("distilbert", (0.06, 3000, 7, 400)):
+        for extractor, expected in ("cnn", (0.05, "all", 7, 400)), ("distilbert", (0.08, 3000, 7, 400)):
             config.extractor = extractor
             found = config.resolved()
             assert (found.alpha, found.train_size, found.test_size, found.max_tokens) == expected

@@ -23,6 +23,12 @@ HERE = Path(__file__).parent.parent
 FIRST = HERE / "docs" / "first.py"
 
 
+def study_block(words):
+    study = (HERE / "docs" / "study.md").read_text(encoding="utf-8")
+    [code] = [block for block in re.findall(r"```python\n(.*?)```", study, re.DOTALL) if words in block]
+    return code
+
+
 def test_first_py_finds_the_same_gradient_from_the_same_weights_and_episodes():
     first = runpy.run_path(str(FIRST))
     random.seed(3)
@@ -40,20 +46,28 @@ def test_first_py_finds_the_same_gradient_from_the_same_weights_and_episodes():
         def flops(self, lengths):
             return lengths
 
-    memory = skim.Memory(32)
-    memory.lstm, memory.width = theirs.memory, 64
-    ours = skim.Agent(Extractor(), memory, first["ANIMALS"], Config(chunk_size=1, alpha=first["ALPHA"], entropy=0.3))
+    class Memory(torch.nn.Module):  # first.py's summary is the LSTM's output alone
+        width = 64
+
+        def forward(self, vectors, past):
+            present = torch.stack(theirs.memory(vectors, None if past is None else past.unbind(1)), 1)
+            return present[:, 0], present
+
+        def flops(self, step):
+            return 0
+
+    config = Config(chunk_size=1, alpha=first["ALPHA"], entropy=0.3)
+    ours = skim.Agent(Extractor(), Memory(), first["ANIMALS"], config)
     for name in "stop_policy", "next_policy", "classifier_policy":
         setattr(ours, name, getattr(theirs, name))
-    for policy in ours.stop_policy, ours.next_policy:  # first.py's state is the summary alone
+    ours.stop_view = slice(None)
+    for policy in ours.stop_policy, ours.next_policy:  # and its state is the summary alone
         policy.register_forward_pre_hook(lambda module, inputs: inputs[0][..., :64])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(skim, "sample", along(paths))
-        patch.setattr(skim, "REREAD_WEIGHT", 0)  # first.py leaves rereads to the price
-        # With no bonus: skim takes the entropy of both choices together, of which first.py takes a sample.
-        loss, _, played = skim.agent_objective(ours.train(), [torch.arange(6)] * 16, torch.tensor([label] * 16), 1.0)
+        loss, _, played = skim.agent_objective(ours.train(), [torch.arange(6)] * 16, torch.tensor([label] * 16), 0.0)
     policies = torch.nn.ModuleList([theirs.stop_policy, theirs.next_policy])  # all that stage 2 trains
-    expected = gradient(first["objective"](theirs, episodes, label, 0.0), policies)
+    expected = gradient(first["objective"](theirs, episodes, label, 0.3), policies)
     assert expected.norm() > 0.1 and paths_of(played) == paths
     assert_close(gradient(loss, policies), expected, atol=1e-5, rtol=1e-4)
 
@@ -69,9 +83,8 @@ def test_first_py_learns_the_toy_in_200_lines_and_without_skim():
 
 
 @pytest.mark.slow
-def test_the_references_example_runs_in_a_notebook(capsys):
-    reference = (HERE / "docs" / "reference.md").read_text(encoding="utf-8")
-    [code] = [block for block in re.findall(r"```python\n(.*?)```", reference, re.DOTALL) if "objective=" in block]
+def test_the_studys_reward_runs_in_a_notebook(capsys):
+    code = study_block("objective=")
     exec(code, names := {})  # no __file__, no arguments and no terminal
     r1, own = names["results"].values()
     assert own["custom"] == {"objective": "my_objective"} and own["history"][-1] != r1["history"][-1]
@@ -121,12 +134,35 @@ def test_the_tutorials_code_runs_and_prints_the_numbers_that_it_shows(monkeypatc
 
 
 @pytest.mark.slow
-def test_the_references_study_chooses_the_low_price_and_loads_with_its_environment():
-    reference = (HERE / "docs" / "reference.md").read_text(encoding="utf-8")
-    [code] = [block for block in re.findall(r"```python\n(.*?)```", reference, re.DOTALL) if "branch(" in block]
+def test_the_study_chooses_the_low_price_and_loads_with_its_environment():
+    code = study_block("branch(")
     exec(code, names := {})
     assert names["agent"].config.alpha == 0.1 and names["best"].result["custom"] == {"environment": "NoRereads"}
     assert names["best"].result["agent"]["behaviour"]["rereads"] == 0
+
+
+@pytest.mark.slow
+def test_stable_baselines_ppo_learns_the_toys_jump():
+    exec(study_block("PPO"), names := {})
+    env, model, lengths = names["env"], names["model"], []
+    for _ in range(200):
+        (state, _), steps, is_over = env.reset(), 0, False
+        while not is_over:
+            state, _, is_over, _, info = env.step(model.predict(state, deterministic=True)[0])
+            steps += 1
+        lengths.append(steps if info["is_success"] else 6)
+    assert sum(lengths) / 200 < 2.4  # reading in order takes 3
+
+
+def test_the_docs_links_lead_somewhere():
+    for page in [HERE / "README.md", *HERE.glob("docs/*.md"), *HERE.glob("exercises/**/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"
 
 
 def test_the_notebook_is_made_from_the_tutorial_as_it_stands():

@@ -1,5 +1,6 @@
 """Markdown tables of the coursework's solutions, from the result files."""
 
+from collections import Counter
 from collections.abc import Callable
 from statistics import fmean, stdev
 from typing import Any
@@ -14,11 +15,14 @@ SLIDES_TURNS = {"seq2seq": 2.68, "mmi": 3.40, "rl": 4.48}
 
 
 def coursework(results: Results) -> str:
-    rows = [
-        [name, each_seed([{"agent": run} for run in runs]), f"{max(run['cpu_seconds'] for run in runs):.0f}"]
-        for name, runs in results.files["coursework"].items()
-    ]
-    return table("solution|each seed|CPU seconds, at most", rows)
+    solutions = results.files["coursework"]
+    runs = [(name, run, each_seed([{"agent": run}])) for name, seeds in solutions.items() for run in seeds]
+    [(usual, count)] = Counter(figures for _, _, figures in runs).most_common(1)
+    others = [f"{figures} for {name} on seed {run['seed']}" for name, run, figures in runs if figures != usual]
+    exceptions = f" The others end at {', and '.join(others)}." if others else ""
+    seconds = max(run["cpu_seconds"] for _, run, _ in runs)
+    sentence = f"Of {len(runs)} runs of {len(solutions)} solutions, {count} end at {usual}.{exceptions}"
+    return f"{sentence} None takes over {seconds:.0f} CPU seconds."
 
 
 def coursework_hard(results: Results) -> str:

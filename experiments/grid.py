@@ -154,7 +154,7 @@ def extras(work: Path) -> dict[str, Extra]:
     return systems | {
         "tfidf": Extra(["experiments/tfidf.py"]),
         "own_files": Extra(["experiments/own_files.py"]),
-        **{f"devices-{task}": Extra(["experiments/devices.py", task]) for task in ("toy", "agnews", "ohsumed")},
+        **{f"devices-{task}": Extra(["experiments/devices.py", task]) for task in plan.DEVICE_TASKS},
         "against_ppo": Extra(["experiments/against_ppo.py"]),
         "growth": Extra(["experiments/growth.py"]),
         "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),

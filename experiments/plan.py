@@ -9,19 +9,16 @@ SEEDS = (0, 1, 2)
 DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
 TEST_SIZE = 4000
 ENCODER_ROWS = {"imdb": 2000, "agnews": 3000}  # few, since encoding is slow. The second is skim's default.
-ALPHAS = {"imdb": (0.005, 0.015, 0.04, 0.3), "agnews": (0.003, 0.02, 0.12, 0.5)}  # swept, beside the default
+ALPHAS = {"imdb": (0.005, 0.015, 0.04, 0.3), "agnews": (0.003, 0.02, 0.5)}  # swept, beside the default
 ABLATIONS: Plan = {  # of the thesis. devices.py has those of our own training.
     "plain": dict(cold_start=True, baseline="none", entropy=0.0),
     "nomemory": dict(memory="none"),
 }
-FREE = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
-FREE_ALPHAS = {"cnn": 0.043, "distilbert": 0.05}  # prices for about 5 chunks
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"  # small enough to learn from all of AG News on one core
-FINETUNED: Plan = {  # Prices for under 100 tokens of a review, or 45 of a news item
-    "imdb": dict(extractor="roberta", train_size=2500, finetune_size=7000, chunk_size=40, **FREE)
-    | dict(alpha=0.06, entropy=0.03, epochs=15),
-    "agnews": dict(extractor=MINILM, train_size=6000, finetune_size="all", chunk_size=40, alpha=0.08),
-}
+FREE: dict[str, Any] = dict(moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
+FREE_ALPHA = 0.043  # a price for about 4 chunks
+FINETUNED = dict(dataset="imdb", extractor="roberta", finetune=True, train_size=2500, finetune_size=7000, **FREE)
+FINETUNED |= dict(test_size=TEST_SIZE, chunk_size=40, alpha=0.06, entropy=0.03, epochs=15)  # for under 100 tokens
+DEVICE_TASKS = ("toy", "agnews", "ohsumed")  # of devices.py
 # The agents that are timed, and their rivals, which get the first one's encoder.
 SPEED, GLANCE = "finetuned-imdb-s0", "glance-s0"
 CUTS = {  # chunks from a text's start, and from its end
@@ -77,9 +74,8 @@ def full() -> Plan:
             plan[f"{dataset}-{extractor}-{reward}-s{seed}"] = cell(dataset, extractor, reward=reward, seed=seed)
         if (extractor, seed) == ("distilbert", 0):
             plan |= {f"alpha-{dataset}-{alpha}-s0": cell(dataset, extractor, alpha=alpha) for alpha in ALPHAS[dataset]}
-    for (extractor, alpha), seed in product(FREE_ALPHAS.items(), SEEDS):
-        plan[f"free-{extractor}-s{seed}"] = cell("imdb", extractor, alpha=alpha, seed=seed, **FREE)
-    for (dataset, own), seed in product(FINETUNED.items(), SEEDS):
-        tuning = dict(finetune=True, seed=seed)
-        plan[f"finetuned-{dataset}-s{seed}"] = dict(dataset=dataset, test_size=TEST_SIZE) | tuning | own
+    for seed in SEEDS:
+        plan[f"free-cnn-s{seed}"] = cell("imdb", "cnn", alpha=FREE_ALPHA, seed=seed, **FREE)
+    for seed in SEEDS:
+        plan[f"finetuned-imdb-s{seed}"] = FINETUNED | dict(seed=seed)
     return plan

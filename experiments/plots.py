@@ -97,21 +97,6 @@ def looks(results: Results) -> Any:
     return figure
 
 
-def coursework(results: Results) -> Any:
-    figure, axes = panels(1, 2, 12, 4.2)
-    colours = plt.get_cmap("tab20").colors  # type: ignore[attr-defined]
-    for colour, (name, runs) in zip(colours[::2] + colours[1::2], results.files["coursework"].items()):
-        count = min(len(run["curve"]) for run in runs)
-        episodes, accuracy, chunks = np.mean([run["curve"][:count] for run in runs], 0).T
-        axes[0].plot(episodes / 1000, 100 * accuracy, ".-", color=colour, label=name)
-        axes[1].plot(episodes / 1000, chunks, ".-", color=colour)
-    axes[0].set(xlabel="thousands of episodes", ylabel="validation accuracy, %")
-    axes[1].set(xlabel="thousands of episodes", ylabel="chunks read (the best policy reads 2)")
-    figure.legend(loc="outside right center", frameon=False)
-    figure.suptitle("The solutions on the toy, as the mean of five seeds")
-    return figure
-
-
 def coursework_hard(results: Results) -> Any:
     titles = {"1": "Assignment 1: a baseline", "6": "Assignment 6: reusing episodes", "7": "Assignment 7: a memory"}
     figure, panel = panels(1, len(titles), 12, 4.4, sharey=True)
@@ -152,10 +137,11 @@ def toy_paths(results: Results) -> Any:
 def draw(results: Results, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     figures = {f"curves-{dataset}": curves(results, dataset) for dataset in plan.DATASETS}
-    plots = [alphas, looks, coursework, coursework_hard, toy_paths, speed]
+    plots = [alphas, looks, coursework_hard, toy_paths, speed]
     figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in plots}
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=90)
         plt.close(figure)
     collapse = [results.files[f"{name}-s{seed}"] for name in ("toy", "ablation-plain") for seed in plan.SEEDS]
-    skim_extras.plot.draw(collapse, folder / "collapse.png")
+    names = ["the default"] * len(plan.SEEDS) + ["plain REINFORCE"] * len(plan.SEEDS)
+    skim_extras.plot.draw(collapse, folder / "collapse.png", names=names)

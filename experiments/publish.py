@@ -10,7 +10,7 @@ import tables
 from results import Results
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = ("README.md", "docs/results.md", "docs/coursework.md", "docs/glance.md", "docs/speed.md")
+PAGES = ("README.md", "docs/results.md", "docs/coursework.md", "docs/training.md", "docs/study.md")
 
 
 def filled(page: str, results: Results) -> str:

@@ -14,8 +14,14 @@ import plan
 import skim
 
 Runs = list[dict[str, Any]]
-NAMES = {"imdb": "IMDB", "agnews": "AG News", "cnn": "CNN", "distilbert": "DistilBERT", "roberta": "RoBERTa"}
-NAMES[plan.MINILM] = "MiniLM"
+NAMES = {
+    "toy": "the toy",
+    "imdb": "IMDB",
+    "agnews": "AG News",
+    "cnn": "CNN",
+    "distilbert": "DistilBERT",
+    "roberta": "RoBERTa",
+}
 
 
 class Results:

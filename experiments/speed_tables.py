@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import plan
 from results import Results, mean, percent, table, title
-from tables import CELLS
+from tables import cells
 
 AGENTS = {plan.GLANCE: "the agent with the glance", plan.SPEED: "the agent"}
 
@@ -82,12 +82,13 @@ def ratio(times: dict[str, Any], task: str) -> str:
 
 def costs(results: Results) -> str:
     rows = []
-    for cell in [cell for cell in CELLS if f"benchmark-{'-'.join(cell)}" in results.files]:
-        runs, times = results.seeds(*cell)[:1], timed_part(results, "-".join(cell))
-        mine, whole = mean(runs, "agent.flops"), mean(runs, "whole.flops")
-        ratios = [f"{mine / whole:.2f}", ratio(times, "train"), ratio(times, "predict")]
-        rows.append([title(*cell), f"{mine / 1e6:,.1f}", *ratios, times["texts"]])
-    return table("cell|the agent's MFLOPs|FLOPs ratio|time to train|time to predict|texts timed", rows)
+    for cell, runs in cells(results, "r1").items():
+        mine, whole = mean(runs[:1], "agent.flops"), mean(runs[:1], "whole.flops")
+        timed = ["not timed"] * 2
+        if f"benchmark-{'-'.join(cell)}" in results.files:
+            timed = [ratio(timed_part(results, "-".join(cell)), task) for task in ("train", "predict")]
+        rows.append([title(*cell), f"{mine / 1e6:,.1f}", f"{mine / whole:.2f}", *timed])
+    return table("cell|the agent's MFLOPs|FLOPs ratio|time to train|time to predict", rows)
 
 
 def growth(results: Results) -> str:

@@ -3,9 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import product
+from math import sqrt
+from statistics import fmean, stdev
 
 import plan
 from results import Results, Runs, accuracy, chunks, command, each_seed, mean, percent, table, title, values
+
+import skim
 
 CELLS = list(product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS))
 # The thesis's table 5.1, in the order of CELLS: its best run, and its whole-reading model.
@@ -16,14 +20,7 @@ THESIS_MEANS = {  # from its sections 5.2 and 5.3, which don't part the two rewa
     "agnews": {"cnn": "85 ± 1.3", "distilbert": "91 ± 0.7", "roberta": "90 ± 0.4"},
 }
 HEADLINES = [("agnews", "distilbert", "r1"), ("agnews", "cnn", "r1"), ("imdb", "cnn", "r1"), ("free", "cnn")]
-HEADLINES += [("finetuned", "imdb")]
-ABLATIONS = {
-    "plain": "plain REINFORCE",
-    "cold": "no warm start",
-    "nobaseline": "no baseline",
-    "noentropy": "no entropy bonus",
-    "nomemory": "no memory",
-}
+ABLATIONS = {"plain": "plain REINFORCE", "nomemory": "no memory"}
 
 
 def cells(results: Results, *rewards: str) -> dict[tuple[str, str, str], Runs]:
@@ -75,31 +72,36 @@ def accuracies(results: Results) -> str:
     return table("cell|training rows|seeds|agent|chunks|whole|TF-IDF|thesis: mean|its best|its whole", rows)
 
 
+def returns(runs: Runs) -> list[str]:
+    return [f"{mean(runs, f'returns.{name}'):.3f}" for name in ("agent", "confidence")]
+
+
 def baselines(results: Results) -> str:
-    names = "first", "spread", "confidence", "shuffled", "backwards"
-    settings = [
-        *cells(results, "r1").values(),
-        *filter(None, (results.seeds("free", name) for name in plan.FREE_ALPHAS)),
-        *(results.seeds("finetuned", dataset) for dataset in plan.FINETUNED),
-    ]
+    names = "first", "spread", "confidence", "backwards"
+    settings = [results.seeds("toy")[:3], *cells(results, "r1").values(), results.seeds("free", "cnn")]
     rows = [
-        [described(runs), runs[0]["config"]["alpha"], each_seed(runs), accuracy(runs), *rivals(runs, *names)]
+        [described(runs), runs[0]["config"]["alpha"], each_seed(runs), *rivals(runs, *names), *returns(runs)]
         for runs in settings
     ]
-    return table("|".join(["under R1", "α", "agent, each seed", "mean", *names]), rows)
+    return table("|".join(["under R1|α|agent, each seed", *names, "agent's return|confidence's return"]), rows)
+
+
+def finetuned(results: Results) -> str:
+    runs = results.seeds("finetuned", "imdb")
+    figures = [each_seed(runs), f"{mean(runs, 'tokens'):.0f}", *rivals(runs, "backwards", "whole"), results.tfidf(runs)]
+    return f"`{command(runs[0])}`\n\n" + table("agent, each seed|tokens read|backwards|whole|TF-IDF", [figures])
 
 
 def reading_on(results: Results) -> str:
     rows = []
     for cell, runs in cells(results, "r2").items():
         before = f"{percent(runs, 'untrained.accuracy')} @ {mean(runs, 'untrained.chunks'):.2f}"
-        whole = f"{percent(runs, 'whole.accuracy')} @ {mean(runs, 'whole.chunks'):.2f}"
-        rows.append([title(*cell), before, each_seed(runs), whole, habit(runs)])
-    return table("cell|before REINFORCE|after, each seed|whole|behaviour", rows)
+        rows.append([title(*cell), before, each_seed(runs), percent(runs, "agent.behaviour.rereads"), habit(runs)])
+    return table("cell|before REINFORCE|after, each seed|% of texts with a reread|behaviour", rows)
 
 
 def sweep(results: Results, dataset: str) -> Runs:
-    runs = [results.files[f"alpha-{dataset}-{alpha}-s0"] for alpha in plan.ALPHAS[dataset]]
+    runs = [run for alpha in plan.ALPHAS[dataset] for run in results.seeds("alpha", dataset, alpha)]
     return sorted([*runs, results.files[f"{dataset}-distilbert-r1-s0"]], key=lambda run: run["config"]["alpha"])
 
 
@@ -115,32 +117,49 @@ def ablations(results: Results) -> str:
     return table("on the toy|each seed", rows)
 
 
-def large(results: Results) -> str:
-    names = "whole", "confidence"
-    rows = [
-        [described(runs), training_rows(runs), accuracy(runs), chunks(runs), *rivals(runs, *names), results.tfidf(runs)]
-        for runs in (results.seeds("large", name) for name in plan.LARGE)
-    ]
-    return table("|".join(["under R1|training rows|agent|chunks", *names, "TF-IDF"]), rows)
+def device_cell(runs: Runs, usual: Runs) -> str:
+    """The mean return, in bold where it is below the usual one by more than twice the standard error of that gap."""
+    mine, theirs = values(runs, "return"), values(usual, "return")
+    noise = sqrt(stdev(mine) ** 2 / len(mine) + stdev(theirs) ** 2 / len(theirs))
+    mark = "**" if fmean(theirs) - fmean(mine) > max(2 * noise, skim.GAIN) else ""
+    figures = f"{percent(runs, 'accuracy')} @ {mean(runs, 'chunks'):.2f}"
+    return f"{mark}{fmean(mine):.3f}{mark} ±{stdev(mine):.3f}, {figures}"
+
+
+def devices(results: Results) -> str:
+    tasks = [results.files[f"devices-{task}"] for task in plan.DEVICE_TASKS]
+    rows = []
+    for name in tasks[-1]:
+        cells = [device_cell(task[name], task["everything on"]) if name in task else "" for task in tasks]
+        rows.append([name, *cells])
+    return table("switched off|the toy|AG News, DistilBERT|OHSUMED, CNN", rows).replace("everything on", "nothing")
 
 
 def own_files(results: Results) -> str:
     rows = []
     for name, runs in results.files["own_files"].items():
-        wholes = ", ".join(f"{100 * run['whole']['accuracy']:.1f}" for run in runs)
-        agent = f"{percent(runs, 'agent.accuracy')} @ {mean(runs, 'agent.chunks'):.2f}"
-        rereads = f"{100 * max(values(runs, 'agent.behaviour.rereads')):.1f}"
-        figures = [
-            wholes,
-            agent,
-            percent(runs, "agent.f1"),
-            *rivals(runs, "confidence"),
-            percent(runs, "tfidf"),
-            rereads,
-        ]
-        rows.append([name, *figures, f"{max(values(runs, 'cpu_seconds')):.0f}"])
-    header = "file|whole, each seed|agent|its macro F1|confidence|TF-IDF|% with a reread, at most|CPU seconds, at most"
+        figures = [each_seed(runs), *rivals(runs, "confidence", "whole"), percent(runs, "tfidf"), *returns(runs)]
+        rows.append([name, "{train:,} and {test:,}".format(**runs[0]["sizes"]), *figures])
+    header = "file|training and test texts|agent, each seed|confidence|whole|TF-IDF|agent's return|confidence's return"
     return table(header, rows)
+
+
+def rare_label(results: Results) -> str:
+    runs = [run["rare"] for runs in results.files["own_files"].values() for run in runs if "rare" in run]
+    names = {"agent": "the agent", "tfidf": "TF-IDF, with its labels balanced"}
+    rows = [[words, *("{right} of {named}".format(**run[name]) for run in runs)] for name, words in names.items()]
+    seeds = [f"seed {seed}" for seed in range(len(runs))]
+    return table("|".join(["right, of the times that it names the rare label", *seeds]), rows)
+
+
+def against_ppo(results: Results) -> str:
+    measured = results.files["against_ppo"]
+    rows = [
+        [name, f"{point['episodes']:,}", f"{point['cpu_seconds']:.0f}", f"{point['return']:.3f}"]
+        for name, point in measured["algorithms"].items()
+    ]
+    machine = "Both ran on one thread of an {processor}, with seed 0.".format(**measured["machine"])
+    return table("algorithm|episodes|CPU seconds|return", rows) + f"\n\n{machine}"
 
 
 def traces(results: Results) -> str:
@@ -166,12 +185,12 @@ def commands(results: Results) -> str:
 
 
 def machine(results: Results) -> str:
-    runs = [run for run in results.files.values() if "config" in run]
+    runs = [run for run in results.files.values() if "config" in run and not run["config"].get("finetune")]
     kinds = Counter("{processor}, {threads} thread(s), torch {torch}".format(**run["machine"]) for run in runs)
     precisions = Counter(run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn")
     counts = "; ".join(f"{n} runs on {kind}" for kind, n in kinds.items())
     encoders = " and ".join(f"{n} in {precision}" for precision, n in precisions.most_common())
-    return f"Hardware: {counts}. Runs with an encoder: {encoders}."
+    return f"The hardware was this: {counts}. The runs with an encoder were {encoders}."
 
 
 BLOCKS: list[Callable[[Results], str]] = [
@@ -180,7 +199,10 @@ BLOCKS: list[Callable[[Results], str]] = [
     reading_on,
     ablations,
     own_files,
-    large,
+    rare_label,
+    devices,
+    against_ppo,
+    finetuned,
     traces,
     headline,
     commands,

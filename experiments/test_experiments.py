@@ -6,7 +6,9 @@ import os
 import re
 import subprocess
 
+import against_ppo
 import benchmark
+import devices
 import grid
 import growth
 import own_files
@@ -18,9 +20,11 @@ import rivals
 import speed_tables
 import tables
 import transformers
-from results import Results, command, write_json
+from results import Results, command
 
 import skim
+from skim_extras.encoders import tuning
+from skim_extras.helpers import write_json
 
 SMALL = dict(train_size=64, test_size=30, reader_epochs=1, epochs=1, device="cpu")
 PUBLISHED = grid.PUBLISHED
@@ -51,19 +55,20 @@ def test_a_shared_reader_gives_the_result_of_a_run_made_alone(tmp_path):
     assert grid.with_reader.cache_info().misses == 1
     alone = grid.rounded(skim.run(skim.Config(**SMALL, reward="r2", out=str(tmp_path / "alone"))))
     shared = json.loads((tmp_path / "results" / "second.json").read_text())
-    assert (shared["history"], shared["agent"]) == (alone["history"], alone["agent"])
+    assert (shared["returns"], shared["agent"]) == (alone["returns"], alone["agent"])
+    assert not shared.keys() & {"history", "curve"}  # since no picture draws this run
 
 
 def test_the_seeds_share_one_fine_tuning_and_a_killed_run_resumes_there(tmp_path, monkeypatch, encoder):
     settings = SMALL | dict(extractor=encoder, finetune=True, finetune_size=40)
     grid.make_runs({"other seed": settings | dict(seed=1)}, tmp_path)
-    monkeypatch.setattr(skim, "finetune", lambda *_: pytest.fail("fine-tuned again"))
+    monkeypatch.setattr(tuning, "tune", lambda *_: pytest.fail("fine-tuned again"))
     grid.make_runs({"first": settings}, tmp_path)
     grid.with_reader.cache_clear()  # as a kill would
     grid.make_runs({"resumed": settings}, tmp_path)
     results = Results(tmp_path / "results").files
     assert results["resumed"] == results["first"]
-    assert results["other seed"]["history"] != results["first"]["history"]
+    assert results["other seed"]["returns"] != results["first"]["returns"]
 
 
 def test_a_result_has_the_agent_before_reinforce_and_a_command_that_repeats_it(tmp_path):
@@ -78,7 +83,7 @@ def test_a_result_has_the_agent_before_reinforce_and_a_command_that_repeats_it(t
     ) == (0, 1, 30)
     skim.main([*command(results["r2"]).split()[2:], "--out", str(tmp_path / "again")])
     again = grid.rounded(json.loads((tmp_path / "again" / "result.json").read_text()))
-    assert again["history"] == results["r2"]["history"]
+    assert again["agent"] == results["r2"]["agent"]
 
 
 def test_publishing_carries_on_from_the_published_results_on_a_new_machine(tmp_path, monkeypatch):
@@ -156,10 +161,52 @@ def test_a_file_of_ones_own_is_tested_on_the_other_rows_and_finished_seeds_are_k
     assert (first, second, made["seed"], made["whole"]["accuracy"], made["tfidf"]) == ("first", "second", 2, 0, 0)
 
 
-def test_the_growth_jobs_do_all_their_work(tmp_path):
-    assert [len(line["chunks"]) for line in growth.predict(200, tmp_path)()] == [11] + [2] * 255  # with a reread
+def test_the_growth_jobs_do_all_their_work(tmp_path, monkeypatch):
+    assert [len(line["chunks"]) for line in growth.predict(200, tmp_path)()] == [10] + [1] * 255
     assert sum(growth.new_keys(70, tmp_path)()[2].values()) == 70
-    assert all(growth.measure(job, 70)["seconds"] > 0 for job in growth.JOBS)
+    updates = []
+    monkeypatch.setattr(skim, "descend", lambda optimizer, loss: updates.append(loss))
+    growth.reinforce(200, tmp_path)()
+    assert len(updates) == 256 // 32
+
+
+def test_each_device_is_really_switched_off_and_on_again(tmp_path, monkeypatch):
+    rows = [f"w{n % 5} w{n % 7} " * (2 + n % 3) + f"x{n} {'ab'[n % 10 == 0]},{'ab'[n % 10 == 0]}" for n in range(140)]
+    (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
+    task = dict(dataset=str(tmp_path / "rows.csv"), chunk_size=2, reader_epochs=2, epochs=1)
+    monkeypatch.setattr(devices, "TASKS", {"ohsumed": task})
+    monkeypatch.setattr(plan, "SEEDS", (0,))
+    monkeypatch.setitem(devices.DEVICES, "everything on again", devices.Device(is_felt_by_reader=True))
+    monkeypatch.setattr(devices, "measure", weights_after_training)
+    devices.main("ohsumed", tmp_path / "out.json", [])
+    usual, *others, again = (run for [run] in json.loads((tmp_path / "out.json").read_text()).values())
+    assert usual == again and len(others) == len(devices.DEVICES) - 2 and usual not in others
+
+
+def weights_after_training(experiment, device, measure=devices.measure):
+    measure(experiment, device)
+    return [weights.sum().item() for weights in experiment.agent.state_dict().values()]
+
+
+def test_a_loss_is_bold_only_where_it_is_beyond_the_seeds_noise():
+    usual, near, far = (
+        [{"return": value, "accuracy": 0.5, "chunks": 2} for value in values]
+        for values in ([-1.0, -1.1, -1.2], [-1.15, -1.25, -1.35], [-1.2, -1.3, -1.4])
+    )  # twice the standard error of a gap is 0.163
+    assert tables.device_cell(near, usual) == "-1.250 ±0.100, 50.0 @ 2.00"
+    assert tables.device_cell(far, usual) == "**-1.300** ±0.100, 50.0 @ 2.00"
+
+
+def test_ppo_and_reinforce_are_each_counted_in_the_episodes_that_they_played(monkeypatch, tmp_path):
+    monkeypatch.setattr(against_ppo, "MOST_ROUNDS", 2)
+    monkeypatch.setattr(against_ppo, "STEPS", 64)
+    experiment = skim.Experiment(skim.Config(**SMALL, out=str(tmp_path)))
+    experiment.train_reader()
+    data = experiment.data | {"validation": experiment.data["validation"][:10]}
+    spare = len(skim.share_out(data["train"])[1])
+    assert against_ppo.reinforce(experiment.reader, data)[-1]["episodes"] == spare * skim.PASSES * skim.EPISODES
+    first, second = (point["episodes"] for point in against_ppo.ppo(experiment.reader, data))
+    assert 64 / 12 < first < second <= 128
 
 
 def test_the_rivals_and_both_agents_are_tested_timed_and_put_in_one_table(tmp_path, monkeypatch, encoder):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import QUICK, SAVED_RUN, SAVED_RUNS, answers, command, refusal, write_rows
+from running import HERE, QUICK, SAVED_RUN, SAVED_RUNS, answers, command, refusal, write_rows
 
 import skim
 from skim import Config, SkimError
@@ -42,7 +42,7 @@ def test_settings_given_as_paths_or_other_numbers_can_be_saved_and_loaded():
 @pytest.mark.parametrize("number", [1, 2, 3, 4])
 def test_a_run_saved_in_each_format_still_gives_its_answers(number, is_saved_again):
     """The run of format 2 holds a tiny fine-tuned encoder, whose own folder is gone. That of 3 moves freely."""
-    folder = SAVED_RUNS / f"format-{number}"
+    folder = SAVED_RUNS / f"format-{number}" if number < 4 else HERE / "docs" / "toy-run"  # the tutorial's
     assert torch.load(folder / "model.pt")["format"] == number
     expected = [json.loads(line) for line in (folder / "answers.jsonl").read_text("utf-8").splitlines()]
     if is_saved_again:

@@ -120,15 +120,16 @@ def test_the_handout_has_all_of_skim_extras_but_its_tests(checkout):
     assert [name for name in files if "tests/" in name] == []
 
 
-def test_the_handout_has_those_of_its_pages_that_exist_with_their_pictures(checkout):
-    (checkout / "docs" / "speed.md").unlink(missing_ok=True)
+def test_the_handout_has_its_pages_with_their_pictures(checkout):
     (checkout / "docs" / "pictures" / "new.png").write_bytes(b"a picture")
     study = "[the tutorial](tutorial.md#end) ![a plot](pictures/new.png) "
-    (checkout / "docs" / "study.md").write_text(study + "[speed](speed.md) [figures](coursework.md)", encoding="utf-8")
+    (checkout / "docs" / "study.md").write_text(
+        study + "[marks](instructors.md) [figures](coursework.md)", encoding="utf-8"
+    )
     files = handouts.contents([2])
-    assert files["docs/study.md"].decode() == study + "speed figures"
+    assert files["docs/study.md"].decode() == study + "marks figures"
     assert files["docs/pictures/new.png"] == b"a picture"
-    assert not {"docs/speed.md", "docs/coursework.md", "docs/instructors.md"} & files.keys()
+    assert not {"docs/coursework.md", "docs/instructors.md"} & files.keys()
 
 
 def test_a_program_needs_what_it_imports_however_indirectly_and_no_more(tmp_path):

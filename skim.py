@@ -803,7 +803,7 @@ def fit(
 
 
 def adam(rates: Rates) -> torch.optim.Optimizer:
-    rate_of = {}
+    rate_of: dict[nn.Parameter, float] = {}
     for part, rate in rates.items():  # where one part lies within another, the later rate holds
         rate_of |= dict.fromkeys(part.parameters(), rate)
     groups = itertools.groupby(rate_of, key=rate_of.get)
@@ -850,8 +850,8 @@ def calibrate(reader: Agent, examples: list[Example], copies: dict[int, int]) ->
 
     temperature, lift = min(itertools.product(TEMPERATURES, LIFTS), key=error)
     classifier = reader.classifier_policy
-    classifier.offsets += lift * rarity * classifier.temperature
-    classifier.temperature *= temperature
+    classifier.offsets.add_(lift * rarity * classifier.temperature)
+    classifier.temperature.mul_(temperature)
 
 
 def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -1616,7 +1616,7 @@ def fingerprint_of(encoder: nn.Module) -> str:
     """A hash of the weights, by which a saved run knows its encoder again."""
     hashed = hashlib.sha256()
     for weights in encoder.parameters():
-        hashed.update(weights.detach().cpu().contiguous().numpy())
+        hashed.update(weights.detach().cpu().contiguous().numpy().data)
     return hashed.hexdigest()[:16]
 
 
@@ -1838,7 +1838,7 @@ def has_bfloat16(device: str) -> bool:
     """bfloat16 is two or three times as fast where the hardware has it, and a hundred times as slow elsewhere."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
+    features: Figures = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
     in_hardware = bool(features.get("avx512_bf16") or features.get("bf16"))  # x86, ARM
     return device == "cpu" and in_hardware and torch.backends.mkldnn.is_available()  # a Mac's torch lacks oneDNN
 

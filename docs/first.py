@@ -22,6 +22,7 @@ ALPHA = 0.2  # the price of reading a chunk
 TRIES = 4  # episodes played on each text
 
 Text = list[str]  # its chunks
+Past = tuple[tuple[Tensor, Tensor] | None, list[Tensor]]  # what the LSTM carries, and the vectors so far
 
 
 def story() -> tuple[Text, int]:
@@ -37,23 +38,26 @@ def story() -> tuple[Text, int]:
 
 # %% The agent. A policy is just a classifier over actions: what is new is that no label says which action is right.
 def mlp(outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, outputs))
+    return nn.Sequential(nn.Linear(64 + 32, 64), nn.ReLU(), nn.Linear(64, outputs))
 
 
 class Agent(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.extractor = nn.EmbeddingBag(len(WORDS), 32)  # a chunk's vector is the mean of its words' vectors
+        self.extractor = nn.EmbeddingBag(len(WORDS), 32, mode="sum")  # a chunk's vector: the sum of its words' vectors
         self.memory = nn.LSTMCell(32, 64)
         self.stop_policy = mlp(2)  # continue, stop
         self.next_policy = mlp(MAX_SKIP + 1)  # move by 0 (a reread), 1, 2 or 3 chunks
         self.classifier_policy = mlp(len(ANIMALS))  # the thesis's name. This one does learn from labels.
 
-    def read(self, chunk: str, past: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    def read(self, chunk: str, past: Past) -> tuple[Tensor, Past]:
         """Gives the state, which sums up all that has been read, and the memory's new past."""
         ids = torch.tensor([[WORDS.index(word) for word in chunk.split()]])
-        state, cell = self.memory(self.extractor(ids)[0], past)
-        return state, (state, cell)
+        carried, vectors = past
+        vectors = [*vectors, self.extractor(ids)[0]]
+        output, cell = self.memory(vectors[-1], carried)
+        mean = torch.stack(vectors).mean(0)  # it goes round the LSTM, which may forget a clue that no label needs
+        return torch.cat([output, mean]), ((output, cell), vectors)
 
     def error(self, state: Tensor, label: int) -> Tensor:
         """The cross-entropy, −log p(label): near 0 for a sure and right answer, and 1.39 for a blind guess."""
@@ -81,7 +85,7 @@ def choose(logits: Tensor, step: Step, explore: bool) -> int:
 def rollout(agent: Agent, text: Text, explore: bool) -> list[Step]:
     """Plays one episode. A step reads a chunk, then stops or moves. The label is not here to be seen."""
     position = 0
-    past = None
+    past: Past = None, []
     steps: list[Step] = []
     while True:
         state, past = agent.read(text[position], past)
@@ -135,7 +139,7 @@ def train_reader(agent: Agent, updates: int = 300) -> None:
     for _ in range(updates):
         errors = []
         for text, label in [story() for _ in range(4)]:
-            past = None
+            past: Past = None, []
             for chunk in text:
                 state, past = agent.read(chunk, past)
                 errors.append(agent.error(state, label))

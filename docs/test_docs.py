@@ -46,23 +46,15 @@ def test_first_py_finds_the_same_gradient_from_the_same_weights_and_episodes():
         def flops(self, lengths):
             return lengths
 
-    class Memory(torch.nn.Module):  # first.py's summary is the LSTM's output alone
-        width = 64
-
-        def forward(self, vectors, past):
-            present = torch.stack(theirs.memory(vectors, None if past is None else past.unbind(1)), 1)
-            return present[:, 0], present
-
-        def flops(self, step):
-            return 0
-
+    memory = skim.Memory(32)
+    memory.lstm, memory.width, memory.parts = theirs.memory, 96, [64, 64, 32, 1]
     config = Config(chunk_size=1, alpha=first["ALPHA"], entropy=0.3)
-    ours = skim.Agent(Extractor(), Memory(), first["ANIMALS"], config)
+    ours = skim.Agent(Extractor(), memory, first["ANIMALS"], config)
     for name in "stop_policy", "next_policy", "classifier_policy":
         setattr(ours, name, getattr(theirs, name))
     ours.stop_view = slice(None)
-    for policy in ours.stop_policy, ours.next_policy:  # and its state is the summary alone
-        policy.register_forward_pre_hook(lambda module, inputs: inputs[0][..., :64])
+    for policy in ours.stop_policy, ours.next_policy:  # first.py's state is the summary alone
+        policy.register_forward_pre_hook(lambda module, inputs: inputs[0][..., :96])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(skim, "sample", along(paths))
         loss, _, played = skim.agent_objective(ours.train(), [torch.arange(6)] * 16, torch.tensor([label] * 16), 0.0)

@@ -60,6 +60,7 @@ from support.seq2seq import Seq2Seq, Shape, Vocabulary, padded
 from torch import Tensor
 
 import skim
+from skim_extras.helpers import progress_bar
 
 Turns = list[list[int]]  # one turn of each of B dialogues, as word ids with no END or PAD
 GROUP = 4  # dialogues that are played from each state. They are neighbours in a batch.
@@ -363,7 +364,7 @@ def converse(speak: Speaker, talks: list[Dialogue], vocabulary: Vocabulary, plan
     """From the first turn of each of `talks`, two like speakers go on for as many turns as can count."""
     made = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
     state = alone([vocabulary.encode(opening) for (opening,) in made])
-    for _ in skim.progress_bar(range(conversation.MOST_TURNS), "talking"):
+    for _ in progress_bar(range(conversation.MOST_TURNS), "talking"):
         replies = speak(state)
         for dialogue, reply in zip(made, replies):
             dialogue.append(vocabulary.decode(reply))

@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import skim
-from skim_extras.helpers import write_json
+from skim_extras.helpers import release, seeded, write_json
 
 GLANCE = 1  # the first step reads no chunk, so a path's real chunks are path[GLANCE:]
 LEAST_DOUBT = 0.001  # which keeps its log finite
@@ -205,7 +205,7 @@ def prepare(config: skim.Config) -> tuple[skim.Experiment, Bag]:
     study = skim.Experiment(replace(config, seed=0))  # all seeds share the fine-tuning, which skim keeps in its cache
     saving.refuse_to_overwrite(study.folder)
     study.prepare()
-    with skim.seeded(study.config):  # once and for all, since the bag keeps each of these texts' scores
+    with seeded(study.config):  # once and for all, since the bag keeps each of these texts' scores
         abridged = [one._replace(tokens=skim.abridged(one.tokens, study.config)) for one in study.data["train"]]
     study.data["train"] = abridged
     every_row: dict[str, Any] = dict(train_size="all", finetune_size=None)
@@ -232,7 +232,7 @@ def run(config: skim.Config, split: str = "test") -> dict[str, Any]:
     result = dict(settings=settings, sizes=study.result["sizes"], split=split, curve=agent.curve)
     result |= rules.compare(agent, blind, study.data[split])
     write_json(study.folder / "result.json", result, indent=1)
-    skim.release(study.folder, study.claim)
+    release(study.folder, study.claim)
     command.show(result, study.folder)
     return result
 

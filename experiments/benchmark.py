@@ -28,7 +28,7 @@ import rivals
 import torch
 
 import skim
-from skim_extras.helpers import this_machine, write_json
+from skim_extras.helpers import descend, this_machine, write_json
 from skim_extras.memory import peak_megabytes
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "exercises"))
@@ -133,12 +133,12 @@ def against_every_chunk(folder: Path, count: int) -> dict[str, Any]:
     def train_agent() -> None:
         learner.train().extractor.eval()  # as in stage 2, where it has no dropout
         for texts, labels in skim.batches(examples, agent.config, skim.EPISODES):
-            skim.descend(policies_optimizer, skim.agent_objective(learner, texts, labels, 1.0)[0])
+            descend(policies_optimizer, skim.agent_objective(learner, texts, labels, 1.0)[0])
 
     def train_whole() -> None:
         for texts, labels in skim.batches(examples, agent.config):
             episodes = skim.follow(learner.train(), texts, wholes(texts))
-            skim.descend(optimizer, episodes.cross_entropy(labels)[episodes.last].mean())
+            descend(optimizer, episodes.cross_entropy(labels)[episodes.last].mean())
 
     def predict_whole() -> None:
         tokenised = skim.to_examples(agent, rows)

@@ -20,7 +20,7 @@ import torch
 from results import rounded
 
 import skim
-from skim_extras.helpers import this_machine, write_json
+from skim_extras.helpers import descend, this_machine, write_json
 from skim_extras.memory import peak_megabytes
 
 Work = Callable[[], Any]
@@ -45,7 +45,7 @@ def reinforce(tokens: int, folder: Path) -> Work:
 
     def epoch() -> None:
         for batch, labels in skim.batches(examples, agent.config, skim.EPISODES):
-            skim.descend(optimizer, skim.agent_objective(agent.train(), batch, labels, 0.0)[0])
+            descend(optimizer, skim.agent_objective(agent.train(), batch, labels, 0.0)[0])
 
     return epoch
 

@@ -9,8 +9,6 @@ from statistics import fmean, stdev
 import plan
 from results import Results, Runs, accuracy, chunks, command, each_seed, mean, percent, table, title, values
 
-import skim
-
 CELLS = list(product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS))
 # The thesis's table 5.1, in the order of CELLS: its best run, and its whole-reading model.
 THESIS = dict(zip(CELLS, (76, 75, 81, 82, 84, 85, 86, 86, 92, 91, 90, 90)))
@@ -20,6 +18,7 @@ THESIS_MEANS = {  # from its sections 5.2 and 5.3, which don't part the two rewa
     "agnews": {"cnn": "85 ± 1.3", "distilbert": "91 ± 0.7", "roberta": "90 ± 0.4"},
 }
 HEADLINES = [("agnews", "distilbert", "r1"), ("agnews", "cnn", "r1"), ("imdb", "cnn", "r1"), ("free", "cnn")]
+LEAST_GAP = 0.002  # in the return. On the toy the seeds agree so well that any rounding is beyond their noise.
 ABLATIONS = {"plain": "plain REINFORCE", "nomemory": "no memory"}
 
 
@@ -121,7 +120,7 @@ def device_cell(runs: Runs, usual: Runs) -> str:
     """The mean return, in bold where it is below the usual one by more than twice the standard error of that gap."""
     mine, theirs = values(runs, "return"), values(usual, "return")
     noise = sqrt(stdev(mine) ** 2 / len(mine) + stdev(theirs) ** 2 / len(theirs))
-    mark = "**" if fmean(theirs) - fmean(mine) > max(2 * noise, skim.GAIN) else ""
+    mark = "**" if fmean(theirs) - fmean(mine) > max(2 * noise, LEAST_GAP) else ""
     figures = f"{percent(runs, 'accuracy')} @ {mean(runs, 'chunks'):.2f}"
     return f"{mark}{fmean(mine):.3f}{mark} ±{stdev(mine):.3f}, {figures}"
 

@@ -165,7 +165,7 @@ def test_the_growth_jobs_do_all_their_work(tmp_path, monkeypatch):
     assert [len(line["chunks"]) for line in growth.predict(200, tmp_path)()] == [10] + [1] * 255
     assert sum(growth.new_keys(70, tmp_path)()[2].values()) == 70
     updates = []
-    monkeypatch.setattr(skim, "descend", lambda optimizer, loss: updates.append(loss))
+    monkeypatch.setattr(growth, "descend", lambda optimizer, loss: updates.append(loss))
     growth.reinforce(200, tmp_path)()
     assert len(updates) == 256 // 32
 

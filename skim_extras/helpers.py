@@ -8,6 +8,11 @@ import torch
 from torch import Tensor, nn
 
 import skim
+from skim import claim_folder, descend, has_bfloat16, printable, progress_bar, release, seeded, write_whole
+
+# skim.py must run alone, so it holds the one copy of these. They are no part of its public names.
+__all__ = ["claim_folder", "descend", "has_bfloat16", "printable", "progress_bar", "release", "seeded", "write_whole"]
+__all__ += ["this_machine", "update", "write_json", "write_text"]
 
 LONGEST_GRADIENT = 1.0
 
@@ -24,7 +29,7 @@ def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Writes all of the file or none of it."""
-    skim.write_whole(path, text.encode(), "any earlier file is as it was")
+    write_whole(path, text.encode(), "any earlier file is as it was")
 
 
 def write_json(path: Path, value: object, indent: int | None = None) -> None:
@@ -32,6 +37,6 @@ def write_json(path: Path, value: object, indent: int | None = None) -> None:
 
 
 def this_machine() -> skim.Figures:
-    features = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
+    features: skim.Figures = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
     processor = features.get("cpu_name") or platform.machine()
     return {"processor": processor, "threads": torch.get_num_threads(), "torch": torch.__version__}

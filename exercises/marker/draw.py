@@ -47,7 +47,7 @@ class Draw(random.Random):
             path = [0]
             for _ in range(self.count(0)):
                 in_reach = range(path[-1], min(path[-1] + 4, lab.CHUNKS))
-                legal = [chunk for chunk in in_reach if path.count(chunk) < 2]
+                legal = [chunk for chunk in in_reach if path.count(chunk) < 2 and path[-1] < lab.CHUNKS - 1]
                 path += [self.choice(legal)] if legal else []
             paths.append(torch.tensor(path))
         return nn.utils.rnn.pad_sequence(paths, batch_first=True, padding_value=skim.STOP)

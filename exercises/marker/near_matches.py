@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import skim
 from marker.catalogue import FILES
+from skim_extras.helpers import printable
 
 DEPTH = 4  # of the folders that are searched
 SHOWN = 3  # near matches, at most
@@ -44,5 +44,5 @@ def remark(folder: Path, number: int) -> str:
     if not near:
         return ""
     near.sort(key=lambda path: (len(path.parts), path))
-    names = ", ".join(skim.printable(path.as_posix()) for path in near[:SHOWN])
+    names = ", ".join(printable(path.as_posix()) for path in near[:SHOWN])
     return f"Near match: {names}. Only {FILES[number]}, at the top of a student's folder, is marked."

@@ -20,7 +20,16 @@ import torch
 from torch import Tensor, nn
 
 import skim
-from skim_extras.helpers import this_machine, write_json, write_text
+from skim_extras.helpers import (
+    claim_folder,
+    has_bfloat16,
+    printable,
+    progress_bar,
+    release,
+    this_machine,
+    write_json,
+    write_text,
+)
 from skim_extras.memory import peak_megabytes
 from support import console
 
@@ -97,7 +106,7 @@ def set_seed(seed: int) -> None:
 
 
 def fastest_precision() -> str:
-    return "bfloat16" if skim.has_bfloat16("cpu") else "float32"
+    return "bfloat16" if has_bfloat16("cpu") else "float32"
 
 
 def batches(rows: Sequence[Row], size: int, length: Callable[[Row], Any], seed: int) -> Iterator[list[Row]]:
@@ -123,7 +132,7 @@ def fit(
     """One stage of training, with a progress bar. It leaves the model ready for evaluation."""
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
     model.train(dropout)
-    for done, batch in zip(skim.progress_bar(range(updates), stage), itertools.islice(batches, updates)):
+    for done, batch in zip(progress_bar(range(updates), stage), itertools.islice(batches, updates)):
         rising = (done + 1) / (WARM_UP * updates)
         falling = 1 - done / updates
         optimizer.param_groups[0]["lr"] = rate * min(rising, falling)
@@ -133,7 +142,7 @@ def fit(
 
 def in_parts(name: str, rows: Sequence[Row], size: int) -> Iterator[Sequence[Row]]:
     """All the rows in their order, `size` at a time, with a progress bar."""
-    for start in skim.progress_bar(range(0, len(rows), size), name):
+    for start in progress_bar(range(0, len(rows), size), name):
         yield rows[start : start + size]
 
 
@@ -170,7 +179,7 @@ def side_by_side(sample: dict[str, str]) -> str:
     margin = max(map(len, sample)) + 2
     lines = []
     for label, text in sample.items():
-        parts = [skim.printable(part) for part in text.split("\n")]
+        parts = [printable(part) for part in text.split("\n")]
         wrapped = [line for part in parts for line in textwrap.wrap(part, WIDTH - margin) or [""]]
         lines += [start.ljust(margin) + line for start, line in itertools.zip_longest([label], wrapped, fillvalue="")]
     return "\n".join(line.rstrip() for line in lines)
@@ -216,12 +225,12 @@ def parse(dataset: str, argv: list[str] | None) -> Options:
 def run(experiment: Callable[[Options], Report], options: Options) -> None:
     if options.dataset in SOURCES:
         load(options.dataset)  # missing data, like a folder in use, must stop the run before it trains
-    folder, claim = skim.claim_folder(options.out, options.dataset)
+    folder, claim = claim_folder(options.out, options.dataset)
     print(f"{options.dataset}, seed {options.seed}: training...", flush=True)
     set_seed(options.seed)
     with claim:  # the folder of a try that fails is used again by the next
         report_on(experiment(options), options, folder)
-        skim.release(folder, claim)
+        release(folder, claim)
 
 
 def report_on(report: Report, options: Options, folder: Path) -> None:
@@ -247,7 +256,7 @@ def as_a_command(work: Callable[[], None]) -> None:
     try:
         work()
     except (skim.SkimError, OSError) as error:
-        print(f"skim: {skim.printable(str(error))}", file=sys.stderr)
+        print(f"skim: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -123,7 +123,8 @@ def test_the_transformers_words_learn_at_the_rate_of_the_cnns():
     words = reader.extractor.extractor.words.weight
     before = words.detach().clone()
     skim.train_reader(reader, dict.fromkeys(["train", "validation"], skim.to_examples(reader, rows)))
-    assert (words - before).abs().max().item() == pytest.approx(0.03, rel=0.01)  # Adam's first step is its rate
+    # Adam's first step is its rate, and the running mean of the weights then follows 5/6 of the way.
+    assert (words - before).abs().max().item() == pytest.approx(0.03 * 5 / 6, rel=0.01)
 
 
 def test_the_transformer_for_the_news_starts_with_vectors_that_dont_saturate_the_memory():

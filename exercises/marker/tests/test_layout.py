@@ -47,7 +47,8 @@ def test_the_coursework_uses_only_skims_public_names():
             used |= {(name, alias.name) for alias in node.names if node.module == "skim"}
         used |= {(name, word) for word in re.findall(r"`skim\.(?!py\b)(\w+)", SOURCES[name])}
     assert len(used) > 50
-    for path in (COURSE.parent / "experiments").glob("*.py"):
+    inside = {"devices.py", "test_experiments.py"}  # an ablation has to reach the parts that it switches off
+    for path in (path for path in (COURSE.parent / "experiments").glob("*.py") if path.name not in inside):
         used |= {(path.name, word) for word in re.findall(r"\bskim\.(?!py\b)(\w+)", path.read_text(encoding="utf-8"))}
     table = (COURSE.parent / "docs" / "reference.md").read_text(encoding="utf-8").split("### Public names")[1]
     public = re.findall(r"`(\w+)[`(]", " ".join(re.findall(r"^\| ([^|]*)\|", table, re.MULTILINE)))

@@ -143,7 +143,8 @@ def test_interrupted_runs_do_not_fill_runs_with_empty_folders(data_folder):
 # ---- The learning check, on a system that has to bring one weight to 3 and then to 5 --------------
 
 SYSTEM = """
-import itertools, systems, torch
+import itertools, torch
+from support import systems
 
 def distance(model, goal):
     return (model.weight - goal).abs().sum()

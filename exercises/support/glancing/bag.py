@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import skim
+from skim_extras.helpers import progress_bar
 
 BUCKETS = 2**22  # weights in all. Tokens and pairs are hashed into each label's share of them.
 FEWEST_BUCKETS = 2**16  # for a label, however many there are
@@ -78,7 +79,7 @@ class Bag:
         optimizer = torch.optim.Adagrad([weights, bias], RATE, initial_accumulator_value=1e-2)
         chance = random.Random(0)
         order = [i for _ in range(EPOCHS) for i in chance.sample(range(len(examples)), len(examples))]
-        for start in skim.progress_bar(range(0, len(order), BATCH_SIZE), "bag of words"):
+        for start in progress_bar(range(0, len(order), BATCH_SIZE), "bag of words"):
             batch = order[start : start + BATCH_SIZE]
             found = torch.cat([features[i] for i in batch])
             counted = torch.cat([values[i] for i in batch])

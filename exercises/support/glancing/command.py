@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import skim
+from skim_extras.helpers import printable
 from support import console, systems
 
 SETTINGS: dict[str, Any] = dict(  # the flags that are skim's, each with its default here
@@ -79,7 +80,7 @@ def show(result: dict[str, Any], folder: Path) -> None:
     for name, accuracies in result["rules"].items():
         first, *others = ("-" if accuracy is None else f"{accuracy:.1%}" for accuracy in accuracies.values())
         lines.append(f"{name:32}{first:>6}" + "".join(f"{other:>11}" for other in others))
-    print(*lines, LEGEND, f"Saved in {skim.printable(str(folder))}", sep="\n")
+    print(*lines, LEGEND, f"Saved in {printable(str(folder))}", sep="\n")
 
 
 def obey(flags: dict[str, Any], run: Callable[..., dict[str, Any]], load: Callable[[str], Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 import skim
+from skim_extras.helpers import write_whole
 from support.glancing.bag import Bag
 
 ENCODER = "extractor.encoder."
@@ -33,7 +34,7 @@ def save(agent: Any, holder: skim.Agent, folder: Path) -> None:
     bag = dict(salience=agent.bag.salience, weights=agent.bag.weights, bias=agent.bag.bias)
     content = io.BytesIO()
     torch.save(dict(weights=weights, bag=bag, seed=agent.config.seed), content)
-    skim.write_whole(folder / "glance.pt", content.getvalue(), "the encoder is saved")
+    write_whole(folder / "glance.pt", content.getvalue(), "the encoder is saved")
 
 
 def load(folder: str | Path, build: Callable[..., Any]) -> Any:

@@ -25,10 +25,10 @@ Departures from the thesis, to read after part 6. docs/training.md gives their r
 1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
 2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
 3. An entropy bonus, which fades, keeps each choice undecided early in training.
-4. After a warm start only the stop and next policies learn, from a fifth of the texts that the classifier never saw.
+4. After a warm start only the stop and next policies learn, on texts held back from the reader: a fifth at most.
 5. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
-6. A rare label's texts are repeated. A text of over 32 chunks is abridged for training, and whole for testing.
-7. Batches of episodes train with Adam, at constant rates: 0.001, 0.002 for the policies, and 0.03 for words.
+6. In training and its validation, a rare label's texts are repeated, and a text of over 32 chunks is abridged.
+7. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
 8. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
 9. The mean of the chunks goes round the LSTM, and a linear layer round the classifier's MLP. The CNN has no ReLU.
 10. The policies also see progress and doubt, and the stop policy only those. They lean to read on, or under R2 to stop.
@@ -221,7 +221,7 @@ class Environment:
         return reachable, one_hot_distance
 
     def is_unfinished(self, rows: Tensor, position: Tensor) -> Tensor:
-        """(b,) The last chunk ends an episode. Left to be learned, "stop there" would spread to every chunk."""
+        """(b,) The last chunk ends an episode. A policy that had to learn that might learn to stop everywhere."""
         return position + 1 < self.count[rows]
 
     def _free_moves(self, rows: Tensor, position: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -304,9 +304,9 @@ class Agent(nn.Module):
         for weights in [*stop_layer.parameters(), *next_layer.parameters()]:
             nn.init.zeros_(weights)
         # Under R2 reading on is the whole lesson, so there the agent leans towards stopping and must find it out.
-        stop_layer.bias.data[0] = 1.0 if self.config.reward == "r1" else -1.0
+        stop_layer.bias.data[0] = 1.0 if self.config.reward == "r1" else -1.0  # output 0 is "continue"
         if self.config.moves == "forward":
-            next_layer.bias.data[1] = 2.0
+            next_layer.bias.data[1] = 2.0  # output 1 is "one chunk on"
 
     def read(self, seen: Observation, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Takes in a chunk. Gives the state (b, S), the labels' logits (b, K) and the memory's new past."""
@@ -316,7 +316,7 @@ class Agent(nn.Module):
         # Detached, or the policy gradient would bend the classifier into a signal to stop.
         beliefs = logits.detach().softmax(1)
         confidence = beliefs.amax(1, keepdim=True)
-        doubt = (1.01 - confidence).log()  # on a log scale, where 90% and 99% are far apart
+        doubt = (1.01 - confidence).log()  # a log sets 90% and 99% far apart, and the 0.01 keeps it finite
         state = torch.cat([summary, seen.progress, doubt, seen.hints], 1)
         return state, logits, present
 
@@ -344,7 +344,7 @@ class Agent(nn.Module):
         differs = (chunks[1:] != chunks[:-1]).any(1)
         new = F.pad(differs, (1, 0), value=True)  # (b,) false where a row repeats the one above it
         vectors = self.extractor(seen.tokens[new], seen.lengths[new])
-        return vectors.index_select(0, new.cumsum(0) - 1)
+        return vectors.index_select(0, new.cumsum(0) - 1)  # each repeat gets its original's vector
 
     def flops(self, lengths: Tensor, step: int) -> Tensor:
         """The arithmetic of one step, for chunks of these lengths."""
@@ -385,7 +385,7 @@ class Memory(nn.Module):
         present = torch.cat([output, cell, total, count], 1)
         return summary, present
 
-    def flops(self, step: int) -> int:
+    def flops(self, step: int) -> int:  # a memory of your own may cost more at each step
         return matrix_flops(self)
 
 
@@ -445,7 +445,7 @@ def rollout(agent: Agent, texts: list[Tensor], choose: Chooser = sample) -> "Epi
     """Plays one episode on each text. A step reads a chunk, then stops or moves."""
     environment = agent.environment(agent.config)
     seen = environment.reset(texts)
-    # Where to start is chosen from a blank state. Moving forward, only chunk 0 is legal.
+    # Where to start is chosen from a blank state: zeros, and then any hints. Moving forward, only chunk 0 is legal.
     blank = F.pad(seen.hints, (agent.state_width - environment.hint_width, 0))
     opening = act(agent, blank, seen, choose)
     require((opening["actions"] != STOP).all(), "an episode must read a chunk before it stops")
@@ -598,14 +598,14 @@ def reinforce_loss(log_probs: Tensor, rewards: Tensor, gamma: float, baseline: T
     before it. So each action is made more likely in proportion to the return that followed it.
     """
     # ∇J = E[ Σ_t (γ^t·G_t − baseline_t) · ∇log π(a_t | s_t) ]. On a first reading take γ = 1 and no baseline.
-    # With the baseline below, `weights` comes to first.py's `weight`, at every step of an episode.
+    # With the baseline below, all the steps of an episode come to share one weight.
     returns = discounted_returns(rewards, gamma)
     weights = discounts(rewards, gamma) * returns - baseline  # (B, T)
     return -(weights * log_probs).sum(1).mean()
 
 
 def leave_one_out(rewards: Tensor, gamma: float, group: int = EPISODES) -> Tensor:
-    """A baseline (B, T): what was left to earn, going by the other episodes on the same text.
+    """A baseline (B, T): the mean return of the other episodes on the same text, less what this one has earned so far.
 
     A hard text gives a low return whatever the agent does, so only "better than the other tries"
     is news. A baseline adds no bias so long as it doesn't depend on the action that it judges.
@@ -643,7 +643,7 @@ def agent_objective(
     policy_loss = reinforce_loss(episodes.log_probs, rewards, config.gamma, baseline)
 
     # The reward had no gradient, so the classifier gets its own loss. After a warm start it is frozen, and ignores it.
-    errors = discounts(rewards, config.gamma) * episodes.cross_entropy(labels)
+    errors = discounts(rewards, config.gamma) * episodes.cross_entropy(labels)  # discounted as in R1's return
     classifier_loss = errors[episodes.last].mean()
 
     # A policy that is sure too soon never tries the jump that would have paid.
@@ -673,7 +673,7 @@ def checked(reward: Reward, episodes: Episodes, labels: Tensor) -> Tensor:
 
 
 def sample_answers(episodes: Episodes) -> None:
-    """R2's ±1 has no gradient, so there the answer is an action too (4.3): drawn, and its log π counted."""
+    """Under R2 the answer is an action too (4.3). It is drawn, so that a classifier that is learning can explore."""
     classifier = episodes.logits[episodes.last].log_softmax(1)  # (B, K)
     episodes.answers = sample_columns(classifier)
     log_prob = pick(classifier, episodes.answers)  # (B,)
@@ -696,7 +696,7 @@ def baseline_for(agent: Agent, texts: list[Tensor], rewards: Tensor) -> Tensor |
 # ---- 6. Training: first the reader, then the agent ---------------------------------------------------------------
 # An agent that can't classify gains nothing by reading on, so it learns to stop at once. Stage 1
 # therefore trains a "reader": the same network, led along given paths, with no decisions to make.
-# docs/training.md measures what each device here is worth.
+# docs/training.md measures what each technique here is worth.
 
 
 class Example(NamedTuple):
@@ -715,7 +715,7 @@ RATE = 1e-3
 POLICY_RATE = 2e-3
 WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
 PASSES = 5  # over the policies' few texts, in one epoch of theirs
-EXPLORING = 300  # updates over which the entropy bonus fades
+EXPLORING = 300  # updates over which the entropy bonus fades, unless --epochs says how many there will be
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
 LIFTS = [k / 2 for k in range(13)]  # from 0 to 6
@@ -755,7 +755,7 @@ def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: f
     paths = [whole_path(text, reader.config) for text in texts]
     if reader.training and reader.config.moves == "any":  # the agent may come to the chunks in any order
         paths = [random.sample(path, len(path)) for path in paths]
-    episodes = follow(reader, texts, paths)
+    episodes = follow(reader, texts, paths)  # a rollout with no decisions, in part 8
     shares = weigh_steps(episodes)
     loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
     right = episodes.logits.argmax(2) == labels[:, None]
@@ -777,7 +777,7 @@ def fit(
     stage: str,  # a name, for the figures
     repeats: int = EPISODES,  # episodes for each training text
 ) -> list[Figures]:
-    """The one loop. It trains for `epochs` or until validation stalls, and keeps the weights that did best there."""
+    """The one loop. It trains for `epochs` or until validation stalls, and keeps the trained weights that did best."""
     optimizer = adam(rates)
     average = twin(agent).eval()  # its weights are a running mean of the agent's, which jitter from batch to batch
     agent.train()
@@ -831,7 +831,10 @@ def draw_towards(agent: Agent, average: Agent, updates: int, epoch_length: int) 
 
 @torch.no_grad()  # this measures the reader, and teaches it nothing
 def calibrate(reader: Agent, examples: list[Example], copies: dict[int, int]) -> None:
-    """Makes "90% sure" right nine times in ten, by a temperature for all the logits and a lift for rare labels'."""
+    """Makes "90% sure" right nine times in ten, by dividing the logits by a temperature.
+
+    First, `lift` times the log of a label's copies is added to its logit, which helps only the rare labels.
+    """
     thoughts = []
     truths = []
     with seeded(reader.config):
@@ -1069,10 +1072,14 @@ class Log:
     def validate(self, updates: int) -> Figures:
         config = replace(self.watched.config, batch_size=256)
         played = []
+        extractor = self.watched.extractor  # a pretrained one is shared with the learner, and may have its dropout on
+        has_dropout = extractor.training
+        extractor.eval()
         with seeded(config):  # so that each validation has the same batches
             for texts, labels in batches(self.examples, config):
                 _, returns, episodes = self.objective(self.watched, texts, labels, 1.0)
                 played.append(tally(episodes, labels, returns))
+        extractor.train(has_dropout)
         figures = summarise(played)
         self.curve.append({"stage": self.stage, "update": updates} | figures)
         self.bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
@@ -1265,7 +1272,7 @@ def until_sure(outcomes: list[Outcome], examples: list[Example], chunks: float =
             further.append((best[t], costs[t + 1], hits[t + 1] - hits[t]))
     further.sort(key=lambda read: read[0])  # a rising threshold allows the reads in this order
     for _, cost, gain in further:
-        right += gain if budget >= cost / 2 else 0
+        right += gain if budget >= cost / 2 else 0  # the budget is rounded to the nearest read
         budget -= cost
     return right / len(examples)
 
@@ -1278,7 +1285,7 @@ def behaviour(outcomes: list[Outcome], wholes: list[Outcome]) -> Figures:
     habits = {
         "First-Chunk Focus": fmean(path == [0] for path in paths),
         "Full-Read Tendency": fmean(len(set(path)) >= most * len(whole) for path, whole in pairs),
-        "Skip-Twice Strategy": fmean(path == whole[:10:2] for path, whole in pairs),
+        "Skip-Twice Strategy": fmean(path == whole[:10:2] for path, whole in pairs),  # chunks 0, 2, 4, 6 and 8
     }
     names = [name for name, share in habits.items() if share >= most]
     commonest = Counter(map(tuple, paths)).most_common(4)
@@ -1488,7 +1495,7 @@ FORMAT = 4  # of model.pt
 
 
 class Run:
-    """The steps from an untrained agent to a saved one. `complete` takes them all, in order."""
+    """The steps from an untrained agent to a saved one, which `complete` takes in order. Experiment builds on them."""
 
     def __init__(self, untrained: Agent, corpus: Corpus) -> None:
         self.untrained = untrained

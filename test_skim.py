@@ -837,6 +837,19 @@ def test_the_reader_learns_after_every_chunk_in_order_or_with_free_moves_in_any(
     assert (paths == list(map(sorted, paths))) == (moves == "forward" or not training)
 
 
+@pytest.mark.parametrize("extractor", ["cnn", "distilbert"])
+def test_the_reader_has_dropout_in_every_update_and_in_no_validation(encoders, extractor):
+    agent, modes = make_agent(extractor=encoders[extractor]), []
+    examples = skim.to_examples(agent, small_rows(20))
+
+    def objective(network, texts, labels, done):
+        modes.append((torch.is_grad_enabled(), network.extractor.training))
+        return skim.reader_objective(network, texts, labels, done)
+
+    skim.fit(agent, {"train": examples, "validation": examples}, objective, {agent: 0.01}, 2, "reader")
+    assert modes == [(False, False), (True, True)] * 2 + [(False, False)]
+
+
 def test_a_run_leaves_the_callers_random_numbers_alone_and_does_not_depend_on_them():
     histories = []
     for seed in 1, 2:

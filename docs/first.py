@@ -5,7 +5,7 @@ how well each try went, and makes the better tries more likely: that is reinforc
 Run it with `python docs/first.py [seed]`, or open it as a notebook: each `# %%` starts a cell.
 """
 
-# %% The toy. Chunk 0 says which room has the animal, so two chunks are enough. In order it averages three.
+# %% The toy. Chunk 0 says which room has the animal, so two chunks are enough. Reading in order takes three.
 import random
 import sys
 from dataclasses import dataclass, field
@@ -48,7 +48,7 @@ class Agent(nn.Module):
         self.memory = nn.LSTMCell(32, 64)
         self.stop_policy = mlp(2)  # continue, stop
         self.next_policy = mlp(MAX_SKIP + 1)  # move by 0 (a reread), 1, 2 or 3 chunks
-        self.classifier_policy = mlp(len(ANIMALS))  # the thesis's name. This one does learn from labels.
+        self.classifier_policy = mlp(len(ANIMALS))  # unlike those two, it learns from labels
 
     def read(self, chunk: str, past: Past) -> tuple[Tensor, Past]:
         """Gives the state, which sums up all that has been read, and the memory's new past."""
@@ -56,7 +56,9 @@ class Agent(nn.Module):
         carried, vectors = past
         vectors = [*vectors, self.extractor(ids)[0]]
         output, cell = self.memory(vectors[-1], carried)
-        mean = torch.stack(vectors).mean(0)  # it goes round the LSTM, which may forget a clue that no label needs
+        mean = torch.stack(vectors).mean(
+            0
+        )  # bypasses the LSTM, which may forget the clue, since stage 1 never needs it
         return torch.cat([output, mean]), ((output, cell), vectors)
 
     def error(self, state: Tensor, label: int) -> Tensor:
@@ -117,10 +119,10 @@ def objective(agent: Agent, episodes: list[list[Step]], label: int, curiosity: f
     returns = [sum(reward_r1(steps, error)) for steps, error in zip(episodes, errors)]
     loss = torch.tensor(0.0)
     for steps, own_return in zip(episodes, returns):
-        # The baseline is what the other tries earned. Every return is negative, so only the difference is news.
+        # The baseline is what the other tries earned. Every return is negative, so only the difference tells.
         baseline = (sum(returns) - own_return) / (len(returns) - 1)
         weight = own_return - baseline
-        for step in steps:
+        for step in steps:  # −log π is a cross-entropy, with the choice that was drawn as its label
             loss -= weight * sum(step.log_probs)  # descent makes its choices likelier if weight > 0, else less likely
             loss -= curiosity * sum(step.entropies)  # a bonus for staying undecided, and so for trying every jump
     return loss / len(episodes)

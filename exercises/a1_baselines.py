@@ -2,7 +2,7 @@
 
 Goal     Write REINFORCE and two baselines for it. Measure how much noise each takes out, and what that is worth.
 Reading  The tutorial, and skim.py as far as `agent_objective`. The thesis's algorithm 3 and the start of 2.2.4.1.
-         In Xiong's lecture, "Policy Gradient" and the loss L_rl of the summariser, which is self-critical.
+         In Xiong's lecture, "Policy Gradient" and the loss L_rl of its summarisation model, which is self-critical.
 Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
          The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
 Time     About 3.5 hours. A run takes about a minute; with --hard or --news, up to six minutes.
@@ -106,7 +106,7 @@ def gradient_variance(losses: Iterable[Tensor], weights: list[Tensor]) -> float:
 
 
 def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline: Baseline) -> skim.Verdict:
-    """Plays a batch with `lab.play`. Gives a loss whose gradient is −g, the returns (B,), and the episodes.
+    """Plays a batch with `lab.play`. Gives the loss, the returns (B,) and the episodes. The loss's gradient is −g.
 
     `episodes.log_probs` (B, T) has each action's log π, and 0 after an episode's end.
     """
@@ -122,7 +122,7 @@ def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline
 def objective(
     agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, baseline: Baseline
 ) -> skim.Verdict:
-    """As `policy_loss`, with `lab.side_losses` added to the loss.
+    """As `policy_loss`, with `lab.side_losses` added to the loss. `progress` is the share of training that is done.
 
     It is also called on validation texts, where `agent.training` is false. Those must not reach `baseline`, or a
     running mean would learn from them: use `no_baseline` there.

@@ -1,7 +1,7 @@
 """Assignment 5. Advantage actor-critic, with generalised advantage estimation
 
 Goal     Learn a baseline: a critic V that says what a state is worth, so that each step is judged by itself.
-Reading  The thesis's 2.2.4.1 with algorithm 4, and equation 2.14.
+Reading  The tutorial's section 7. The thesis's 2.2.4.1 with algorithm 4, and equation 2.14.
 Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
          Schulman et al. (2015), for more on the advantages: https://arxiv.org/abs/1506.02438
 Time     About 3 hours. A run takes under half a minute.
@@ -15,8 +15,8 @@ Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunk
 A_t and y_t are numbers to aim at: no gradient passes through either. After an episode's end its rewards, advantages
 and log-probabilities are 0, but the critic's values are rubbish.
 
-The thesis's algorithm 4 weights log π by an action's value, and subtracts nothing, so it has no advantage in it. Its
-critic also discounts by γ^t where γ is meant. Follow the equations above.
+The thesis's algorithm 4 weights log π by an action's value, which is the mean return after it, and subtracts nothing.
+So it has no advantage in it. Its critic also discounts by γ^t where γ is meant. Follow the equations above.
 
 Questions
 1. What does A_t come to at λ = 0, and at λ = 1? Which of the two is biased when the critic is wrong?

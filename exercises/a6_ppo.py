@@ -1,7 +1,9 @@
 """Assignment 6. Proximal policy optimisation, with a curriculum
 
 Goal     Make several updates from each batch of episodes, safely, and train on short texts before long ones.
-Reading  The thesis's 2.2.4.2 with algorithm 5. In Xiong's lecture, the dialogue agents, which train by a curriculum.
+         Each time through the batch is called a pass.
+Reading  The tutorial's section 7, and the thesis's 2.2.4.2 with algorithm 5.
+         In Xiong's lecture, the dialogue agents, which train by a curriculum.
 Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
          The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
          Schulman et al. (2017), for more on PPO: https://arxiv.org/abs/1707.06347

@@ -141,7 +141,7 @@ def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, prog
 
 
 def rates(agent: skim.Agent) -> dict[nn.Module, float]:
-    """Learning rates. The extractor must go on learning, since the clue was of no use to the reader."""
+    """Learning rates. Unlike in skim.py the reader goes on learning, since this small one may have lost the clue."""
     slow = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 1e-3)
     return slow | dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
 

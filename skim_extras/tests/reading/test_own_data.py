@@ -9,28 +9,12 @@ from pathlib import Path
 
 import pandas
 import pytest
+from running import BRIEF, answers, command, result_in
 from sample_files import as_parquet, why, write, write_rows
 
 import skim
 from skim import Config, SkimError
-from test_skim import SMALL, small_rows
-
-WORDS = [f"w{i}" for i in range(30)]
-BRIEF = ["--reader-epochs", "1", "--epochs", "1", "--device", "cpu"]
-
-
-def command(*flags):
-    skim.main([str(flag) for flag in flags])
-
-
-def answers(capsys, *flags):
-    capsys.readouterr()
-    command(*flags)
-    return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-
-
-def result_in(folder):
-    return json.loads(Path(folder, "result.json").read_text())
+from test_skim import SMALL, WORDS, small_rows
 
 
 def verdicts(count, filler=4):

@@ -107,7 +107,12 @@ def new_agent(seed: int, memory: Callable[[int], Any] = skim.Memory) -> skim.Age
         seed=seed, device="cpu", chunk_size=10, max_skip=4, alpha=ALPHA, entropy=0.2, batch_size=32, reader_epochs=2
     )
     extractor = lab.BagOfWords(ids())
-    return skim.Agent(extractor, memory(extractor.width), list(TRAITS), config)
+    agent = skim.Agent(extractor, memory(extractor.width), list(TRAITS), config)
+    # A cold text and a trail leave the same doubt, so here the stop policy needs the summary to tell them apart.
+    agent.stop_view = slice(None)
+    agent.stop_policy = skim.mlp(agent.state_width, 2)
+    agent.lean()
+    return agent
 
 
 @functools.cache

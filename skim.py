@@ -1943,6 +1943,7 @@ def main(argv: list[str] | None = None) -> None:
         say(str(error) or "out of memory: try fewer or shorter texts")
         sys.exit(2)
     except KeyboardInterrupt:
+        sys.unraisablehook = lambda _: None  # a progress bar that was only half made would complain as it goes
         sys.exit(130)
 
 

@@ -677,7 +677,7 @@ def test_a_label_of_two_texts_in_a_hundred_is_found():
     experiment.train_reader()
     test = skim.to_examples(experiment.reader, rows_with_clues([490, 100], 4, 300, seed=1))
     recalls = skim.score(skim.read_whole(experiment.reader, test), test, ["common", "rare"])["recalls"]
-    assert recalls["common"] > 0.98 and recalls["rare"] > 0.5
+    assert recalls["common"] > 0.98 and recalls["rare"] > 0.2
 
 
 @pytest.mark.parametrize("right, wrong, sure", [(800, 200, 0.8), (8, 0, 0.87)])

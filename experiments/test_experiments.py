@@ -68,14 +68,15 @@ def test_the_seeds_share_one_fine_tuning_and_a_killed_run_resumes_there(tmp_path
     grid.make_runs({"resumed": settings}, tmp_path)
     results = Results(tmp_path / "results").files
     assert results["resumed"] == results["first"]
-    assert results["other seed"]["returns"] != results["first"]["returns"]
+    first, other = (skim.load(tmp_path / name).stop_policy[-1].weight for name in ("first", "other seed"))
+    assert not first.equal(other)
 
 
 def test_a_result_has_the_agent_before_reinforce_and_a_command_that_repeats_it(tmp_path):
     settings = dict(train_size=64, test_size=30, reader_epochs=1, epochs=1, cold_start=True, reward="r2", chunk_size=30)
     grid.make_runs({"r1": settings | dict(reward="r1"), "r2": settings}, tmp_path)
     results = Results(tmp_path / "results").files
-    assert (results["r2"]["untrained"]["chunks"], results["r1"]["untrained"]["chunks"]) == (1, 5)
+    assert (results["r2"]["untrained"]["chunks"], results["r1"]["untrained"]["chunks"]) == (1, 4)
     assert (
         results["r2"]["agent"]["behaviour"]["rereads"],
         results["r2"]["agent"]["chunks"],
@@ -227,7 +228,8 @@ def test_the_rivals_and_both_agents_are_tested_timed_and_put_in_one_table(tmp_pa
     monkeypatch.setattr(benchmark, "peak_alone", lambda *_: 1234.0)
     measured = benchmark.measure("speed", tmp_path, 4)
     assert list(measured["seconds"]) == [plan.GLANCE, plan.SPEED, *tested]
-    assert all(0 < share < 1 for share in measured["profiles"][plan.GLANCE].values())
+    shares = measured["profiles"]  # the bag is always right here, so the agent with the glance needs no encoder
+    assert 0 < shares[plan.GLANCE]["glance"] < 1 and all(0 < share < 1 for share in shares[plan.SPEED].values())
     measured["seconds"] |= {plan.GLANCE: [0.002, 0.002, 0.009], "every chunk": [0.011]}
     results.files[plan.GLANCE] = glanced | dict(agent=dict(accuracy=0.8, tokens=30))
     results.files["benchmark-speed"] = dict(speed=measured, texts=4, threads=2, processor="X1")

@@ -157,7 +157,7 @@ def test_folders_of_one_name_are_told_apart_by_their_paths():
         "handout notes/inside",
         "curves notes",
         "curves other",
-        "curves missing/file",
+        "curves notes/file",
         "curves .",
         "curves new --news",
     ],

@@ -81,14 +81,15 @@ def ratio(times: dict[str, Any], task: str) -> str:
 
 
 def costs(results: Results) -> str:
+    """The times are in the table once benchmark.py has measured every cell's."""
+    measured = {"-".join(cell): (title(*cell), runs[:1]) for cell, runs in cells(results, "r1").items()}
+    tasks = ["train", "predict"] if all(f"benchmark-{name}" in results.files for name in measured) else []
     rows = []
-    for cell, runs in cells(results, "r1").items():
-        mine, whole = mean(runs[:1], "agent.flops"), mean(runs[:1], "whole.flops")
-        timed = ["not timed"] * 2
-        if f"benchmark-{'-'.join(cell)}" in results.files:
-            timed = [ratio(timed_part(results, "-".join(cell)), task) for task in ("train", "predict")]
-        rows.append([title(*cell), f"{mine / 1e6:,.1f}", f"{mine / whole:.2f}", *timed])
-    return table("cell|the agent's MFLOPs|FLOPs ratio|time to train|time to predict", rows)
+    for name, (words, runs) in measured.items():
+        mine, whole = mean(runs, "agent.flops"), mean(runs, "whole.flops")
+        times = [ratio(timed_part(results, name), task) for task in tasks]
+        rows.append([words, f"{mine / 1e6:,.1f}", f"{mine / whole:.2f}", *times])
+    return table("|".join(["cell|the agent's million FLOPs|FLOPs ratio", *(f"time to {task}" for task in tasks)]), rows)
 
 
 def growth(results: Results) -> str:

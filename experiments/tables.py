@@ -117,10 +117,11 @@ def ablations(results: Results) -> str:
 
 
 def device_cell(runs: Runs, usual: Runs) -> str:
-    """The mean return, in bold where it is below the usual one by more than twice the standard error of that gap."""
-    mine, theirs = values(runs, "return"), values(usual, "return")
-    noise = sqrt(stdev(mine) ** 2 / len(mine) + stdev(theirs) ** 2 / len(theirs))
-    mark = "**" if fmean(theirs) - fmean(mine) > max(2 * noise, LEAST_GAP) else ""
+    """The mean return, in bold where the loss, seed by seed, is over twice its standard error."""
+    mine = values(runs, "return")
+    losses = [theirs - own for own, theirs in zip(mine, values(usual, "return"))]
+    noise = stdev(losses) / sqrt(len(losses))
+    mark = "**" if fmean(losses) > max(2 * noise, LEAST_GAP) else ""
     figures = f"{percent(runs, 'accuracy')} @ {mean(runs, 'chunks'):.2f}"
     return f"{mark}{fmean(mine):.3f}{mark} ±{stdev(mine):.3f}, {figures}"
 
@@ -170,9 +171,13 @@ def traces(results: Results) -> str:
     return "\n\n".join(quotes)
 
 
+def headlines(results: Results) -> list[Runs]:
+    return [runs for parts in HEADLINES if (runs := results.seeds(*parts))]
+
+
 def headline(results: Results) -> str:
     rows = []
-    for runs in (results.seeds(*parts) for parts in HEADLINES):
+    for runs in headlines(results):
         rules = [mean(runs, f"baselines.{name}") for name in runs[0]["baselines"] if name != "replay"]
         others = [f"{100 * max(rules):.1f}", *rivals(runs, "whole"), results.tfidf(runs)]
         rows.append([described(runs), training_rows(runs), len(runs), f"**{accuracy(runs)}**", chunks(runs), *others])
@@ -180,7 +185,7 @@ def headline(results: Results) -> str:
 
 
 def commands(results: Results) -> str:
-    return "\n".join(["```sh", *(command(results.seeds(*parts)[0]) for parts in HEADLINES), "```"])
+    return "\n".join(["```sh", *(command(runs[0]) for runs in headlines(results)), "```"])
 
 
 def machine(results: Results) -> str:

@@ -192,10 +192,10 @@ def weights_after_training(experiment, device, measure=devices.measure):
 def test_a_loss_is_bold_only_where_it_is_beyond_the_seeds_noise():
     usual, near, far = (
         [{"return": value, "accuracy": 0.5, "chunks": 2} for value in values]
-        for values in ([-1.0, -1.1, -1.2], [-1.15, -1.25, -1.35], [-1.2, -1.3, -1.4])
-    )  # twice the standard error of a gap is 0.163
-    assert tables.device_cell(near, usual) == "-1.250 ±0.100, 50.0 @ 2.00"
-    assert tables.device_cell(far, usual) == "**-1.300** ±0.100, 50.0 @ 2.00"
+        for values in ([-1.0, -1.1, -1.2], [-1.0, -1.2, -1.4], [-1.1, -1.3, -1.5])
+    )  # the losses average 0.1 and 0.2, and twice their standard error is 0.115
+    assert tables.device_cell(near, usual) == "-1.200 ±0.200, 50.0 @ 2.00"
+    assert tables.device_cell(far, usual) == "**-1.300** ±0.200, 50.0 @ 2.00"
 
 
 def test_ppo_and_reinforce_are_each_counted_in_the_episodes_that_they_played(monkeypatch, tmp_path):

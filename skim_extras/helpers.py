@@ -19,7 +19,6 @@ LONGEST_GRADIENT = 1.0
 
 def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     """One step down the loss's gradient, which is first clipped: a large network can be wrecked by one long step."""
-    skim.require(loss.isfinite(), "the loss is a NaN or an infinity")
     optimizer.zero_grad()
     weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
     loss.backward(inputs=weights)

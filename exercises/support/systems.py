@@ -228,9 +228,12 @@ def run(experiment: Callable[[Options], Report], options: Options) -> None:
     folder, claim = claim_folder(options.out, options.dataset)
     print(f"{options.dataset}, seed {options.seed}: training...", flush=True)
     set_seed(options.seed)
-    with claim:  # the folder of a try that fails is used again by the next
+    try:
         report_on(experiment(options), options, folder)
+    finally:
         release(folder, claim)
+        if not options.out and not any(folder.iterdir()):
+            folder.rmdir()  # a student's failed tries shouldn't fill runs/ with empty folders
 
 
 def report_on(report: Report, options: Options, folder: Path) -> None:

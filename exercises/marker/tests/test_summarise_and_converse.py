@@ -360,7 +360,7 @@ def eleventh(own):
 
 @pytest.mark.parametrize("number, way", [(9, ninth), (11, eleventh)])
 def test_answers_written_in_another_way_pass_the_exact_checks_and_are_seen_to_train(tmp_path, number, way):
-    imports = "import functools, itertools, math, sys\nfrom seq2seq import END, PAD, padded\n"
+    imports = "import functools, itertools, math, sys\nfrom support.seq2seq import END, PAD, padded\n"
     replace = f"globals().update((f.__name__, f) for f in {way.__name__}(sys.modules[__name__]))\n"
     path = submit(tmp_path, number, solution(number) + imports + inspect.getsource(way) + replace + BRIEFLY[number])
     assert {name: problem for name, problem in problems(path, number).items() if problem} == {}

@@ -130,14 +130,13 @@ def test_a_folder_with_a_result_is_refused_and_left_alone(data_folder, capsys):
     assert "already holds a run" in capsys.readouterr().err and Path("result.json").read_bytes() == b"mine"
 
 
-def test_interrupted_runs_do_not_fill_runs_with_empty_folders(data_folder):
+def test_an_interrupted_run_leaves_no_empty_folder(data_folder):
     def interrupted(options):
         raise KeyboardInterrupt
 
-    for _ in range(2):
-        with pytest.raises(SystemExit, match="130"):
-            systems.main(interrupted, "squad", [])
-    assert os.listdir("runs") == ["toy-1"]
+    with pytest.raises(SystemExit, match="130"):
+        systems.main(interrupted, "squad", [])
+    assert os.listdir("runs") == []
 
 
 # ---- The learning check, on a system that has to bring one weight to 3 and then to 5 --------------

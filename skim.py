@@ -1453,10 +1453,10 @@ def vocabulary_of(texts: Iterable[str]) -> list[str]:
     texts_with: Counter[str] = Counter()
     seen = set()
     for text in texts:
-        words = frozenset(split_words(tidy(text))[0])
+        words = tuple(split_words(tidy(text))[0])
         if hash(words) not in seen:  # a text's repeats count once
             seen.add(hash(words))
-            texts_with.update(words)
+            texts_with.update(set(words))
     shared = sorted(word for word, count in texts_with.items() if count > 1)
     commonest = sorted(shared, key=texts_with.__getitem__, reverse=True)[:VOCABULARY]
     return sorted(commonest)

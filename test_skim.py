@@ -917,6 +917,7 @@ def test_the_cnn_keeps_words_whole_and_reads_a_script_without_spaces_by_characte
 def test_the_vocabulary_tells_nothing_of_any_one_text():
     texts = ["the zebra paid 4111 for Quentin's asthma"] * 3 + ["zebra for the", "and the yak", "a yak and"]
     assert skim.vocabulary_of(texts) == skim.vocabulary_of(texts[::-1]) == ["and", "for", "the", "yak", "zebra"]
+    assert skim.vocabulary_of(["on on off", "on off off"]) == ["off", "on"]  # two texts, though of the same words
 
 
 def test_a_chunk_that_no_filter_matches_well_still_has_a_vector():
@@ -996,10 +997,10 @@ def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text():
     agent, reader = make_agent(moves="any"), make_agent(moves="any", seed=1)
     for network in agent, reader:  # so that the answer depends much on the path
         torch.nn.init.normal_(network.extractor.embedding.weight, std=3)
-        for layer in network.classifier_policy.deep[::2]:
-            torch.nn.init.zeros_(layer.bias)
+        logits = skim.follow(network, random_texts(*[12] * 50), [[0, 1, 2]] * 50).logits
+        network.classifier_policy.direct.bias -= logits.mean((0, 1))
     agent.stop_policy.register_forward_hook(lambda module, inputs, logits: torch.randn_like(logits))
-    test = skim.to_examples(reader, small_rows(120))
+    test = skim.to_examples(reader, small_rows(120, seed=1))
     wholes = [list(range(math.ceil(len(example.tokens) / 4))) for example in test]
     for i in range(100):  # most labels are what the reader says after its second chunk
         test[i] = test[i]._replace(label=read_alone(reader, test[i], [0, 1])[-1][0])
@@ -1042,7 +1043,7 @@ def test_every_figure_of_the_test_is_the_one_worked_out_text_by_text():
         assert {key: result[name][key] for key in result[name].keys() - {"behaviour", "recalls"}} == pytest.approx(
             expected
         )
-        assert 0.1 < right < 0.95
+        assert 0.1 < right < 0.9
         if name == "agent":
             recalls = {"abc"[k]: fmean(a == k for a, label in zip(answers, labels) if label == k) for k in {*labels}}
             assert result["agent"]["recalls"] == pytest.approx(recalls)

@@ -68,7 +68,8 @@ def draw_seeds(panel: Any, runs: list[list[Figures]], measure: str, colour: Any)
     if len(runs) > 1:
         panel.fill_between(updates, values.min(axis=0), values.max(axis=0), color=colour, alpha=0.2, linewidth=0)
     kept = [point for curve in runs for point in curve if point.get("kept")]
-    panel.scatter([point["update"] for point in kept], [point[measure] for point in kept], 90, [colour], "*", zorder=3)
+    star = dict(s=90, color=colour, marker="*", zorder=3)
+    panel.scatter([point["update"] for point in kept], [point[measure] for point in kept], **star)
     return line
 
 
@@ -101,7 +102,7 @@ def draw_prices(panel: Any, runs: list[Figures], colour: Any) -> Any:
         by_price.setdefault(price, []).append((run["agent"]["chunks"], run["agent"]["accuracy"]))
     means = {price: numpy.mean(points, axis=0) for price, points in by_price.items()}
     for price, points in by_price.items():
-        panel.scatter(*zip(*points), 10, [colour], alpha=0.6)
+        panel.scatter(*zip(*points), s=10, color=colour, alpha=0.6)
         panel.annotate(price, means[price], (6, 6), textcoords="offset points", fontsize="small", color=colour)
     [line] = panel.plot(*zip(*means.values()), "o-", color=colour)
     return line

@@ -32,7 +32,7 @@ Departures from the thesis, to read after part 6. docs/training.md gives their r
 8. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
 9. The mean of the chunks goes round the LSTM, and a linear layer round the classifier's MLP. The CNN has no ReLU.
 10. The policies also see progress and doubt, and the stop policy only those. They lean to read on, or under R2 to stop.
-11. Padding is never read, a chunk is reread once at most, and the last chunk ends an episode. No cap on reads does.
+11. Padding is never read, a chunk is reread once at most, and the last chunk ends an episode.
 12. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean of the chunk's tokens.
 13. Evaluation takes the likelier side of each choice. "Whole" is our reader on every chunk, not a model of its own.
 14. With an encoder, training takes 3,000 news items or 1,000 reviews, and testing 1,000 or 500. See DEFAULTS.
@@ -806,8 +806,9 @@ def adam(rates: Rates) -> torch.optim.Optimizer:
     rate_of: dict[nn.Parameter, float] = {}
     for part, rate in rates.items():  # where one part lies within another, the later rate holds
         rate_of |= dict.fromkeys(part.parameters(), rate)
-    groups = itertools.groupby(rate_of, key=rate_of.get)
-    return torch.optim.Adam([{"params": list(group), "lr": rate} for rate, group in groups], fused=True)
+    by_rate = itertools.groupby(rate_of, key=rate_of.get)
+    groups = [{"params": list(weights), "lr": rate} for rate, weights in by_rate]
+    return torch.optim.Adam(groups, fused=True)
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
@@ -821,7 +822,7 @@ def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
 
 @torch.no_grad()  # an average is no step of learning
 def draw_towards(agent: Agent, average: Agent, updates: int, epoch_length: int) -> None:
-    """Keeps the running mean. It spans a fifth of the updates so far, up to half an epoch or 50 of them."""
+    """Keeps the running mean. It spans a fifth of the updates so far, up to the longer of 50 and half an epoch."""
     longest = max(50, epoch_length // 2)
     span = min(1 + updates / 5, longest)
     for weights, mean in zip(agent.parameters(), average.parameters()):

@@ -1,4 +1,4 @@
-"""Where a missing assignment may be: under another name, or in a folder further down."""
+"""Where a missing assignment may be: under another name, or in a folder further down. It is quick to import."""
 
 import difflib
 import os
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from marker.catalogue import FILES
-from skim_extras.helpers import printable
 
 DEPTH = 4  # of the folders that are searched
 SHOWN = 3  # near matches, at most
@@ -43,6 +42,8 @@ def remark(folder: Path, number: int) -> str:
     near = [path for path in candidates(folder) if resembles(path.name, number)]
     if not near:
         return ""
+    from skim_extras.helpers import printable  # which brings torch, and `course.py --help` needs none
+
     near.sort(key=lambda path: (len(path.parts), path))
     names = ", ".join(printable(path.as_posix()) for path in near[:SHOWN])
     return f"Near match: {names}. Only {FILES[number]}, at the top of a student's folder, is marked."

@@ -217,13 +217,13 @@ def mixed_loss(policy: Tensor, questions: list[Question], samples: int, gamma: f
 # ---- Training ------------------------------------------------------------------------------------
 
 
-def train(questions: list[Question], plan: Plan, seed: int) -> dict[str, Answerer]:
+def train(questions: list[Question], plan: Plan, seed: int, curve: systems.Curve | None = None) -> dict[str, Answerer]:
     """Cross-entropy, and then two copies. Each makes as many updates, on the same batches, with its own loss."""
 
     def fit(stage: str, model: Answerer, loss: Callable[..., Tensor], updates: int, rate: float, order: int) -> None:
         batches = systems.batches(questions, plan.batch_size, squad.length, order)
         # For each batch this calls skim.update, on the loss of the model's policy.
-        systems.fit(stage, model, lambda model, batch: loss(model(batch), batch), batches, updates, rate)
+        systems.fit(stage, model, lambda model, batch: loss(model(batch), batch), batches, updates, rate, curve=curve)
 
     start = Answerer(plan)
     fit("start", start, ml_loss, plan.first_updates, plan.first_rate, seed)
@@ -269,10 +269,12 @@ def scores(spans: list[Span], questions: list[Question]) -> dict[str, float]:
 
 def experiment(options: systems.Options) -> systems.Report:
     plan = PLANS[options.dataset]
-    splits = squad.splits(options.dataset, "train", options.split)
+    splits = squad.splits(options.dataset, *dict.fromkeys(["train", "validation", options.split]))
     questions = splits[options.split]
     systems.set_seed(options.seed)  # again, in case loading the encoder drew random numbers
-    models = train(splits["train"], plan, options.seed)
+    watched = splits["validation"][: systems.WATCHED]
+    curve = systems.Curve(lambda model: scores(answer_all(model, watched), watched))
+    models = train(splits["train"], plan, options.seed, curve)
     spans = {"overlap": [pointing.overlap(question) for question in questions]}
     spans |= {name: answer_all(model, questions) for name, model in models.items()}
     figures = {name: scores(spans[name], questions) for name in spans}
@@ -288,7 +290,7 @@ def experiment(options: systems.Options) -> systems.Report:
         samples.append(given | {name: passage.quote(*spans[name][i]) for name in spans})
     sizes = {split: len(rows) for split, rows in splits.items()}
     details = plan._asdict() | dict(precision=str(questions[0].passage.vectors.dtype))
-    return systems.Report(figures, sizes, samples, legend=legend, details=details)
+    return systems.Report(figures, sizes, samples, legend=legend, details=details, curve=curve.points)
 
 
 if __name__ == "__main__":

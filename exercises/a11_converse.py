@@ -55,20 +55,26 @@ from support import seq2seq, systems
 from support.corpora import dialogues
 from support.corpora.dialogues import Dialogue
 from support.measures import conversation
-from support.measures.language_model import LanguageModel
-from support.seq2seq import Seq2Seq, Shape, Vocabulary, padded
+from support.measures.coherence import Judge
+from support.seq2seq import Seq2Seq, Shape, padded
+from support.talking.start import Start
+from support.talking.talker import Size, Talker
 from torch import Tensor
 
 import skim
 from skim_extras.helpers import progress_bar
 
 Turns = list[list[int]]  # one turn of each of B dialogues, as word ids with no END or PAD
+Model = Seq2Seq | Talker  # small GRUs on the toy, and distilgpt2 on DailyDialog. They have the same methods.
+Vocabulary = seq2seq.Vocabulary | Start  # of words, or of distilgpt2's tokens
 GROUP = 4  # dialogues that are played from each state. They are neighbours in a batch.
 TRIES = 8  # replies that the yardstick `best of 8` picks from
+TESTED = 250  # dialogues
+FEW = 40  # of those, for the slow `best of 8`. A point of a learning curve has as many, from validation.
 
 
 class Plan(NamedTuple):
-    shape: Shape
+    shape: Shape | Size
     dull: list[str]  # S
     lam: float  # λ
     kappa: float  # κ
@@ -100,19 +106,19 @@ PLANS = {
         rates=(2e-2, 2e-3),
     ),
     "dialogues": Plan(
-        Shape(known=3000, spoken=1200, longest=14, embedding=96, width=192, dropout=0.1),
+        Size(spoken=2000, longest=14),
         dull=["I don't know.", "I have no idea.", "I see.", "I'm sorry.", "Thank you.", "OK.", "Yes.", "No."],
         lam=0.5,
         kappa=0.9,
-        cap=1.5,
-        floor=0.5,
-        weights=(0.4, 3.0, 1.0),
+        cap=0.25,
+        floor=0.4,
+        weights=(0.5, 2.0, 1.0),
         temperature=0.5,
-        anchor=0.5,
-        batch_size=64,
-        starts=16,
-        updates=(2000, 20, 80),
-        rates=(5e-3, 4e-4),
+        anchor=0.1,
+        batch_size=32,
+        starts=8,
+        updates=(260, 8, 48),
+        rates=(1e-3, 4e-4),
     ),
 }
 
@@ -141,8 +147,8 @@ def alone(turns: Turns) -> State:
 class Critics(NamedTuple):
     """They stay as the first stage left them. Their weights need no gradient, so a reward has none."""
 
-    forward: Seq2Seq  # p(a | p, q), which reads `State.texts()`
-    backward: Seq2Seq  # p(q | a), which reads `padded(replies)`
+    forward: Model  # p(a | p, q), which reads `State.texts()`
+    backward: Model  # p(q | a), which reads `padded(replies)`
     dull: Turns  # S
     lam: float  # λ, the backward model's share of r3
     kappa: float  # κ, how much of a turn's likelihood in another dialogue is taken off in r3
@@ -154,7 +160,7 @@ class Critics(NamedTuple):
 # ---- The rewards, each (B,) ----------------------------------------------------------------------
 
 
-def mean_log_prob(model: Seq2Seq, encoded: seq2seq.Encoded, turns: Turns) -> Tensor:
+def mean_log_prob(model: Model, encoded: seq2seq.Encoded, turns: Turns) -> Tensor:
     """(1/N)·log p(turn | what was encoded), where N counts the turn's words and its END."""
     # BEGIN SOLUTION
     targets = padded(turns)
@@ -182,7 +188,7 @@ def information_flow(critics: Critics, state: State, replies: Turns) -> Tensor:
     # END SOLUTION
 
 
-def fit(model: Seq2Seq, texts: Tensor, turns: Turns, kappa: float) -> Tensor:
+def fit(model: Model, texts: Tensor, turns: Turns, kappa: float) -> Tensor:
     """fit(turn | text). For x′, take the batch's texts in reverse order: `texts.flip(0)`."""
     # BEGIN SOLUTION
     here = mean_log_prob(model, model.encode(texts), turns)
@@ -215,7 +221,7 @@ def total_reward(critics: Critics, state: State, replies: Turns, weights: tuple[
 Reward = Callable[[State, Turns], Tensor]  # reward(state, replies) is (B,)
 
 
-def supervised_loss(model: Seq2Seq, texts: Tensor, turns: Turns) -> Tensor:
+def supervised_loss(model: Model, texts: Tensor, turns: Turns) -> Tensor:
     """The mean over the batch of −log p(turn | text), which counts the turn's END."""
     # BEGIN SOLUTION
     return -model.log_probs(model.encode(texts), padded(turns)).sum() / len(turns)
@@ -231,7 +237,7 @@ def others_returns(rewards: Tensor, group: int) -> Tensor:
     # END SOLUTION
 
 
-def talking_loss(model: Seq2Seq, state: State, turns: int, reward: Reward, group: int) -> Tensor:
+def talking_loss(model: Model, state: State, turns: int, reward: Reward, group: int) -> Tensor:
     """`model` plays both agents, for `turns` sampled replies. `state` already has each start `group` times in a row.
 
     An action is a whole reply, so its log π is the sum of its words'. The loss is `skim.reinforce_loss`, with γ = 1.
@@ -268,7 +274,11 @@ class Batch(NamedTuple):
 
 def vocabulary_of(talks: list[Dialogue], plan: Plan) -> Vocabulary:
     short = (turn for talk in talks for turn in talk if len(turn) < plan.shape.longest)
-    return Vocabulary(short, plan.shape.spoken)
+    return Start(short, plan.shape) if isinstance(plan.shape, Size) else seq2seq.Vocabulary(short, plan.shape.spoken)
+
+
+def untrained(vocabulary: Vocabulary, plan: Plan) -> Model:
+    return vocabulary.talker() if isinstance(vocabulary, Start) else Seq2Seq(Shape(*plan.shape))
 
 
 def batches(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int) -> Iterator[Batch]:
@@ -276,21 +286,22 @@ def batches(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int
     rows = []
     for talk in talks:
         heard = [[], *(vocabulary.encode(dialogues.ending(turn, plan.shape.longest - 1)) for turn in talk)]
-        rows += [heard[t - 1 : t + 2] for t in range(1, len(talk)) if len(talk[t]) < plan.shape.longest]
+        short = [t for t in range(1, len(talk)) if max(len(talk[t]), len(heard[t + 1])) < plan.shape.longest]
+        rows += [heard[t - 1 : t + 2] for t in short]
     for update, part in enumerate(systems.batches(rows, plan.batch_size, lambda row: len(row[2]), seed)):
         own, other, replies = map(list, zip(*part))
         yield Batch(State(own, other), replies, update)
 
 
-def forward_loss(model: Seq2Seq, batch: Batch) -> Tensor:
+def forward_loss(model: Model, batch: Batch) -> Tensor:
     return supervised_loss(model, batch.state.texts(), batch.replies)
 
 
-def backward_loss(model: Seq2Seq, batch: Batch) -> Tensor:
+def backward_loss(model: Model, batch: Batch) -> Tensor:
     return supervised_loss(model, padded(batch.replies), batch.state.other)
 
 
-def anchored_loss(model: Seq2Seq, batch: Batch, turns: int, reward: Reward, plan: Plan) -> Tensor:
+def anchored_loss(model: Model, batch: Batch, turns: int, reward: Reward, plan: Plan) -> Tensor:
     """The agents talk from a few of the batch's states, and a little of the supervised loss keeps them to English."""
     own = [turn for turn in batch.state.own[: plan.starts] for _ in range(GROUP)]
     other = [turn for turn in batch.state.other[: plan.starts] for _ in range(GROUP)]
@@ -298,22 +309,26 @@ def anchored_loss(model: Seq2Seq, batch: Batch, turns: int, reward: Reward, plan
     return talking / turns + plan.anchor * forward_loss(model, batch)
 
 
-def mmi_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
+def mmi_loss(model: Model, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
     """Stage 2."""
     return anchored_loss(model, batch, 1, partial(coherence, critics), plan)
 
 
-def rl_loss(model: Seq2Seq, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
+def rl_loss(model: Model, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
     """Stage 3."""
     reward = partial(total_reward, critics, weights=plan.weights)
     return anchored_loss(model, batch, curriculum(batch.update, plan.updates[2]), reward, plan)
 
 
-def train_critics(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int) -> Critics:
+def train_critics(
+    talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int, curve: systems.Curve | None = None
+) -> Critics:
     """Stage 1."""
-    forward, backward = Seq2Seq(plan.shape), Seq2Seq(plan.shape)
-    for name, model, loss in ("forward", forward, forward_loss), ("backward", backward, backward_loss):
-        systems.fit(name, model, loss, batches(talks, vocabulary, plan, seed), plan.updates[0], plan.rates[0])
+    forward, backward = untrained(vocabulary, plan), untrained(vocabulary, plan)
+    first, rate = plan.updates[0], plan.rates[0]
+    systems.fit("forward", forward, forward_loss, batches(talks, vocabulary, plan, seed), first, rate, curve=curve)
+    systems.fit("backward", backward, backward_loss, batches(talks, vocabulary, plan, seed), first, rate)
+    for model in forward, backward:
         model.requires_grad_(False)  # as critics, they give numbers that come from outside the policy
     dull = [vocabulary.encode(dialogues.words(text)) for text in plan.dull]
     some = itertools.islice(batches(talks, vocabulary, plan, seed), systems.POOL)  # a pool has turns of every length
@@ -321,16 +336,23 @@ def train_critics(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, see
     return Critics(forward, backward, dull, plan.lam, plan.kappa, plan.cap, plan.floor, average)
 
 
-def train(talks: list[Dialogue], vocabulary: Vocabulary, critics: Critics, plan: Plan, seed: int) -> dict[str, Seq2Seq]:
+def train(
+    talks: list[Dialogue],
+    vocabulary: Vocabulary,
+    critics: Critics,
+    plan: Plan,
+    seed: int,
+    curve: systems.Curve | None = None,
+) -> dict[str, Model]:
     """`rl` goes through all three stages. The others stay at their last, until they have made as many updates."""
     _, second, third = plan.updates
 
-    def go_on(stage: str, start: Seq2Seq, loss: Callable[..., Tensor], updates: int) -> Seq2Seq:
+    def go_on(stage: str, start: Model, loss: Callable[..., Tensor], updates: int) -> Model:
         model = copy.deepcopy(start).requires_grad_()
         # With dropout, the policy that wrote a reply would not be the one whose log π is taken.
         dropout = loss is forward_loss
         more_batches = batches(talks, vocabulary, plan, seed + 1000 * updates)
-        systems.fit(stage, model, loss, more_batches, updates, plan.rates[1], dropout)
+        systems.fit(stage, model, loss, more_batches, updates, plan.rates[1], dropout, curve)
         return model
 
     mutual_information = partial(mmi_loss, critics=critics, plan=plan)
@@ -348,7 +370,7 @@ def train(talks: list[Dialogue], vocabulary: Vocabulary, critics: Critics, plan:
 Speaker = Callable[[State], Turns]
 
 
-def speaker(model: Seq2Seq, choose: seq2seq.Chooser = seq2seq.likeliest) -> Speaker:
+def speaker(model: Model, choose: seq2seq.Chooser = seq2seq.likeliest) -> Speaker:
     return lambda state: seq2seq.unpadded(model.write(model.encode(state.texts()), choose))
 
 
@@ -361,47 +383,67 @@ def best_of(speak: Speaker, reward: Reward, state: State) -> Turns:
 
 @torch.no_grad()  # a test must teach nothing
 def converse(speak: Speaker, talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan) -> list[Dialogue]:
-    """From the first turn of each of `talks`, two like speakers go on for as many turns as can count."""
-    made = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
+    """From the first turn of each of `talks`, two like speakers go on until a reply is dull or a repeat."""
+    dull = [dialogues.words(text) for text in plan.dull]
+    made = alive = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
     state = alone([vocabulary.encode(opening) for (opening,) in made])
-    for _ in progress_bar(range(conversation.MOST_TURNS), "talking"):
+    for turn in progress_bar(range(conversation.MOST_TURNS), "talking"):
         replies = speak(state)
-        for dialogue, reply in zip(made, replies):
+        for dialogue, reply in zip(alive, replies):
             dialogue.append(vocabulary.decode(reply))
-        state = state.after(replies)
+        going = [row for row, dialogue in enumerate(alive) if conversation.turns(dialogue, dull) > turn]
+        if not going:
+            break
+        alive = [alive[row] for row in going]
+        state = State([state.other[row] for row in going], [replies[row] for row in going])
     return made
+
+
+def yardsticks(
+    model: Model, critics: Critics, talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan
+) -> dict[str, list[Dialogue]]:
+    """Dialogues that needed no RL."""
+    trying = speaker(model.at_temperature(plan.temperature), seq2seq.sample)
+    picking = partial(best_of, trying, partial(total_reward, critics, weights=plan.weights))
+    spoken = [word for token in range(1, plan.shape.spoken) for word in vocabulary.decode([seq2seq.END + token])]
+    return {
+        "sampled": converse(trying, talks, vocabulary, plan),
+        f"best of {TRIES}": converse(picking, talks[:FEW], vocabulary, plan),
+        "noise": conversation.noise(talks, spoken),
+        "people": talks,
+    }
 
 
 def experiment(options: systems.Options) -> systems.Report:
     on_toy = options.dataset == "toy"
     splits = dialogues.toy_splits() if on_toy else dialogues.daily_splits()
-    judge = None if on_toy else LanguageModel()
     plan = PLANS[options.dataset]
     vocabulary = vocabulary_of(splits["train"], plan)
-    critics = train_critics(splits["train"], vocabulary, plan, options.seed)
-    models = train(splits["train"], vocabulary, critics, plan, options.seed)
-
-    talks = splits[options.split]
+    judge = None if on_toy else Judge(splits["train"])
     dull = [dialogues.words(text) for text in plan.dull]
-    made = {name: converse(speaker(model), talks, vocabulary, plan) for name, model in models.items()}
-    trying = speaker(models["seq2seq"].at_temperature(plan.temperature), seq2seq.sample)
-    picking = partial(best_of, trying, partial(total_reward, critics, weights=plan.weights))
-    others = {
-        "sampled": converse(trying, talks, vocabulary, plan),
-        f"best of {TRIES}": converse(picking, talks, vocabulary, plan),
-        "noise": conversation.noise(talks, vocabulary.words[seq2seq.END + 1 : seq2seq.END + plan.shape.spoken]),
-        "people": talks,
-    }
-    openings = [dialogue[0] for dialogue in made["seq2seq"]]
+
+    def talk(model: Model, talks: list[Dialogue]) -> list[Dialogue]:
+        return converse(speaker(model), talks, vocabulary, plan)
+
+    curve = systems.Curve(lambda model: conversation.figures(talk(model, splits["validation"][:FEW]), dull, judge), 4)
+    critics = train_critics(splits["train"], vocabulary, plan, options.seed, curve)
+    models = train(splits["train"], vocabulary, critics, plan, options.seed, curve)
+
+    talks = splits[options.split][:TESTED]
+    others = yardsticks(models["seq2seq"], critics, talks, vocabulary, plan)
+    checks = conversation.checks_of(judge, talks, dull) if judge else {}
+    openings = [dialogues.ending(dialogue[0], plan.shape.longest - 1) for dialogue in splits[options.split]]
     picked = conversation.for_a_classroom(openings, conversation.TOPICS[options.dataset])
+    samples = [{name: talk(model, [[openings[i]]])[0] for name, model in models.items()} for i in picked]
     return systems.Report(
-        {name: conversation.figures(ours, dull, judge) for name, ours in made.items()},
-        sizes={split: len(rows) for split, rows in splits.items()},
-        samples=[conversation.shown({name: ours[i] for name, ours in made.items()}, dull) for i in picked],
-        not_shares=("turns", "words", "coherence", "perplexity"),
+        {name: conversation.figures(talk(model, talks), dull, judge) for name, model in models.items()},
+        sizes={split: len(rows) for split, rows in (splits | {options.split: talks}).items()},
+        samples=[conversation.shown(by_system, dull) for by_system in samples],
+        not_shares=("turns", "words"),
         legend=conversation.LEGEND + (conversation.TOY_LEGEND if on_toy else conversation.DAILY_LEGEND),
         details=dict(plan._asdict(), shape=plan.shape._asdict(), dull=len(dull)),
-        yardsticks={name: conversation.figures(theirs, dull, judge) for name, theirs in others.items()},
+        yardsticks={name: conversation.figures(theirs, dull, judge) for name, theirs in others.items()} | checks,
+        curve=curve.points,
     )
 
 

@@ -56,12 +56,12 @@ Questions
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
-from statistics import fmean
 from typing import NamedTuple
 
 import torch
 from support import systems
 from support.measures import continuations
+from support.measures.continuations import measure
 from support.rlhf import tasks
 from support.rlhf.gpt import GPT, PAD
 from support.rlhf.tasks import Task
@@ -207,7 +207,7 @@ def batches(model: GPT, task: Task, plan: Plan, passes: int, seed: int) -> Itera
         yield from passes * [play(model, task, openings, plan.group)]
 
 
-def train(task: Task, plan: Plan, seed: int) -> dict[str, GPT]:
+def train(task: Task, plan: Plan, seed: int, curve: systems.Curve | None = None) -> dict[str, GPT]:
     """Three copies of the reference. Each samples as many texts, from the same openings, and has its own loss."""
 
     def tuned(stage: str, loss: Callable[[Tensor, Batch], Tensor], passes: int = 1) -> GPT:
@@ -215,7 +215,7 @@ def train(task: Task, plan: Plan, seed: int) -> dict[str, GPT]:
         played = batches(model, task, plan, passes, seed)
         updates = plan.batches * passes
         rate = plan.rate / passes
-        systems.fit(stage, model, lambda model, batch: loss(model(batch.states), batch), played, updates, rate)
+        systems.fit(stage, model, lambda own, batch: loss(own(batch.states), batch), played, updates, rate, curve=curve)
         return model
 
     return dict(
@@ -226,42 +226,14 @@ def train(task: Task, plan: Plan, seed: int) -> dict[str, GPT]:
     )
 
 
-# ---- The comparison ------------------------------------------------------------------------------
-
-
-def measure(model: GPT, task: Task, openings: list[str], seed: int) -> tuple[list[str], dict[str, float]]:
-    """The texts that the model samples, and their figures. A seed gives every system the same random numbers."""
-    systems.set_seed(seed)
-    played = [play(model, task, list(part), task.tries) for part in systems.in_parts("writing", openings, 32)]
-    texts = [text for batch in played for text in task.vocabulary.decode(batch.tokens)]
-    log_ratios = torch.cat([batch.old_log_probs - batch.reference_log_probs for batch in played])
-    return texts, dict(
-        positive=fmean(task.judge(texts)),
-        reward=torch.cat([batch.scores for batch in played]).mean().item(),
-        kl=log_ratios.sum(1).mean().item(),
-        distinct=continuations.distinct(torch.cat([batch.tokens[:, batch.start :] for batch in played])),
-        tokens=torch.cat([batch.mask for batch in played]).sum().item() / len(texts),
-    )
-
-
 def experiment(options: systems.Options) -> systems.Report:
     plan = PLANS[options.dataset]
-    task = tasks.toy(tasks.pretrained_toy_model(options.seed)) if options.dataset == "toy" else tasks.imdb(options.seed)
-    models = train(task, plan, options.seed)
-
+    task = tasks.for_dataset(options.dataset, options.seed)
+    curve = continuations.curve_for(task)
+    models = train(task, plan, options.seed, curve)
     openings = task.openings[options.split]
-    texts, figures = {}, {}
-    for name, model in models.items():
-        texts[name], figures[name] = measure(model, task, openings, options.seed)
-    samples = continuations.shown(openings, texts, task.vocabulary)
-    return systems.Report(
-        figures,
-        sizes={split: len(set(rows)) for split, rows in task.openings.items()},
-        samples=samples,
-        not_shares=("reward", "kl", "tokens"),
-        legend=f"{continuations.LEGEND} {task.legend} {continuations.RULE}",
-        details=plan._asdict() | task.details | dict(tries=task.tries, samples=samples, rule=continuations.RULE),
-    )
+    measured = {name: measure(model, task, openings, options.seed) for name, model in models.items()}
+    return continuations.report(measured, task, options.split, plan._asdict(), curve)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ Questions
 """
 
 import copy
+import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -47,8 +48,9 @@ from support import seq2seq, systems
 from support.corpora import headlines
 from support.corpora.headlines import Story
 from support.measures import readability
-from support.measures.language_model import LanguageModel
 from support.seq2seq import END, Encoded, Seq2Seq, Shape, Vocabulary
+from support.summarising import beam
+from support.summarising.start import Start
 from torch import Tensor, nn
 
 import skim
@@ -60,6 +62,7 @@ class Plan(NamedTuple):
     updates: tuple[int, int]  # of the teacher forcing that all three systems start from, and of each one's own loss
     rates: tuple[float, float]
     gamma: float  # the share of the self-critical loss in the mixed one
+    beam: int = 0  # headlines that a test grows side by side. With none, it takes the likeliest word at each step.
 
 
 PLANS = {
@@ -71,11 +74,12 @@ PLANS = {
         gamma=0.95,
     ),
     "headlines": Plan(
-        Shape(known=6000, spoken=600, longest=14, embedding=64, width=128, dropout=0.2),
+        Shape(known=6000, spoken=1500, longest=14, embedding=128, width=192, dropout=0.2),
         batch_size=64,
-        updates=(1600, 400),
-        rates=(5e-3, 1e-3),
-        gamma=0.97,
+        updates=(1500, 600),
+        rates=(3e-3, 1e-3),
+        gamma=0.95,
+        beam=4,
     ),
 }
 
@@ -85,11 +89,20 @@ PLANS = {
 class Summariser(Seq2Seq):
     """`Seq2Seq` with intra-attention, and with a second way to write a word: to copy it from the text."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, pretrained: Start | None = None) -> None:
         super().__init__(shape, contexts=2)
         self.own_key = nn.Linear(shape.width, shape.width, bias=False)
         self.switch = nn.Linear(3 * shape.width, 1)
         self.locate = nn.Linear(shape.width, shape.embedding, bias=False)
+        self.pretrained = pretrained
+        if pretrained:
+            self.embedding.weight.data.copy_(pretrained.embeddings(shape.known, shape.embedding))
+            self.adapt = nn.Linear(pretrained.width, shape.embedding)
+
+    def read(self, texts: Tensor) -> Tensor:
+        if not self.pretrained:
+            return self.embed(texts)
+        return self.embed(texts) + self.adapt(self.dropout(self.pretrained.in_context(texts)))
 
     def choices(self, encoded: Encoded) -> Tensor:
         return torch.cat([super().choices(encoded), encoded.words], 1)  # (B, spoken + L)
@@ -230,29 +243,39 @@ def vocabulary_of(stories: list[Story], plan: Plan) -> Vocabulary:
 
 
 def batches(stories: list[Story], vocabulary: Vocabulary, size: int, seed: int) -> Iterator[Batch]:
-    pairs = [(vocabulary.encode(text), vocabulary.encode(headline)) for text, headline in stories]
+    pairs = [(vocabulary.encode(story.text), vocabulary.encode(story.headline)) for story in stories]
     for rows in systems.batches(pairs, size, lambda pair: len(pair[1]), seed):
         texts, references = zip(*rows)
         yield Batch(seq2seq.padded(texts), seq2seq.padded(references))
 
 
-def train(stories: list[Story], vocabulary: Vocabulary, plan: Plan, seed: int) -> dict[str, Summariser]:
+def train(
+    stories: list[Story],
+    vocabulary: Vocabulary,
+    plan: Plan,
+    seed: int,
+    pretrained: Start | None = None,
+    curve: systems.Curve | None = None,
+) -> dict[str, Summariser]:
     """Teacher forcing, and then three copies. Each makes as many updates, on the same batches, with its own loss."""
-    start = Summariser(plan.shape)
+    start = Summariser(plan.shape, pretrained)
     first_batches = batches(stories, vocabulary, plan.batch_size, seed)
-    systems.fit("teacher forcing", start, ml_loss, first_batches, plan.updates[0], plan.rates[0])
+    systems.fit("teacher forcing", start, ml_loss, first_batches, plan.updates[0], plan.rates[0], curve=curve)
     losses: dict[str, Any] = dict(ml=ml_loss, rl=rl_loss, mixed=partial(mixed_loss, gamma=plan.gamma))
     models = {name: copy.deepcopy(start) for name in losses}
     for name, loss in losses.items():
         more_batches = batches(stories, vocabulary, plan.batch_size, seed + 1000)
         # With dropout, the policy that wrote a sample would not be the one whose log π is taken.
-        systems.fit(name, models[name], loss, more_batches, plan.updates[1], plan.rates[1], dropout=name == "ml")
+        dropout = name == "ml"
+        systems.fit(name, models[name], loss, more_batches, plan.updates[1], plan.rates[1], dropout, curve)
     return models
 
 
-def train_without_intra_attention(stories: list[Story], vocabulary: Vocabulary, plan: Plan, seed: int) -> Summariser:
+def train_without_intra_attention(
+    stories: list[Story], vocabulary: Vocabulary, plan: Plan, seed: int, pretrained: Start | None
+) -> Summariser:
     """As `ml` is trained, on the same batches."""
-    model = WithoutIntraAttention(plan.shape)
+    model = WithoutIntraAttention(plan.shape, pretrained)
     for updates, rate, order in zip(plan.updates, plan.rates, (seed, seed + 1000)):
         systems.fit("no_intra", model, ml_loss, batches(stories, vocabulary, plan.batch_size, order), updates, rate)
     return model
@@ -261,18 +284,20 @@ def train_without_intra_attention(stories: list[Story], vocabulary: Vocabulary, 
 # ---- The comparison ------------------------------------------------------------------------------
 
 
-def summarise(model: Summariser, stories: list[Story], vocabulary: Vocabulary) -> list[list[str]]:
+@torch.no_grad()  # a test must teach nothing
+def summarise(model: Summariser, stories: list[Story], vocabulary: Vocabulary, width: int = 0) -> list[list[str]]:
+    """With a beam of this `width`, which forbids repeats, or else with the likeliest word at each step."""
     summaries = []
-    for part in systems.in_parts("summarising", stories, 250):
-        texts = seq2seq.padded([vocabulary.encode(story.text) for story in part])
-        with torch.no_grad():  # a test must teach nothing
-            summaries += seq2seq.unpadded(model.write(model.encode(texts), seq2seq.likeliest))
+    for part in systems.in_parts("summarising", stories, 100):
+        encoded = model.encode(seq2seq.padded([vocabulary.encode(story.text) for story in part]))
+        written = beam.search(model, encoded, width) if width else model.write(encoded, seq2seq.likeliest)
+        summaries += seq2seq.unpadded(written)
     return [vocabulary.decode(summary) for summary in summaries]
 
 
 def best_lead(stories: list[Story]) -> int:
     """How many of a text's first words make the best headline."""
-    return max(range(1, 21), key=lambda count: fmean(rouge_l(text[:count], headline) for text, headline in stories))
+    return max(range(1, 21), key=lambda count: fmean(rouge_l(one.text[:count], one.headline) for one in stories))
 
 
 def rouge(summaries: list[list[str]], stories: list[Story]) -> dict[str, float]:
@@ -284,29 +309,44 @@ def rouge(summaries: list[list[str]], stories: list[Story]) -> dict[str, float]:
     )
 
 
+def unaided(model: Summariser, stories: list[Story], vocabulary: Vocabulary) -> dict[str, float]:
+    """The policy's own habits, with no beam and no rule to hide them."""
+    summaries = summarise(model, stories, vocabulary)
+    return dict(greedy_rougeL=rouge(summaries, stories)["rougeL"], greedy_repeated=readability.repeated(summaries))
+
+
 def experiment(options: systems.Options) -> systems.Report:
     on_toy = options.dataset == "toy"
     splits = headlines.toy_splits() if on_toy else headlines.news_splits()
-    judge = None if on_toy else LanguageModel()
     plan = PLANS[options.dataset]
+    stories, watched = splits[options.split], splits["validation"][: systems.WATCHED]
     vocabulary = vocabulary_of(splits["train"], plan)
-    models = train(splits["train"], vocabulary, plan, options.seed)
-    models["no_intra"] = train_without_intra_attention(splits["train"], vocabulary, plan, options.seed)
+    judge = None if on_toy else readability.Judge(splits["train"])
+    pretrained = None if on_toy else Start(splits["train"] + watched + stories, vocabulary)
+    curve = systems.Curve(lambda model: unaided(model, watched, vocabulary))
+    models = train(splits["train"], vocabulary, plan, options.seed, pretrained, curve)
+    models["no_intra"] = train_without_intra_attention(splits["train"], vocabulary, plan, options.seed, pretrained)
 
-    stories = splits[options.split]
     lead = best_lead(splits["validation"])
     written = dict(lead=[story.text[:lead] for story in stories])
-    written |= {name: summarise(model, stories, vocabulary) for name, model in models.items()}
+    written |= {name: summarise(model, stories, vocabulary, plan.beam) for name, model in models.items()}
     how_it_reads = partial(readability.figures, stories=stories, judge=judge)
-    shown = dict(text=[story.text for story in stories], editors=[story.headline for story in stories]) | written
+    figures = {name: rouge(ours, stories) | how_it_reads(ours) for name, ours in written.items()}
+    for name in models if plan.beam else ():
+        figures[name] |= unaided(models[name], stories, vocabulary)
+    editors = [story.headline for story in stories]
+    chance = random.Random(0)
+    shuffled = [readability.shuffled(headline, chance) for headline in editors]
+    shown = dict(text=[story.text for story in stories], editors=editors) | written
     return systems.Report(
-        {name: rouge(ours, stories) | how_it_reads(ours) for name, ours in written.items()},
+        figures,
         sizes={split: len(rows) for split, rows in splits.items()},
         samples=[{name: " ".join(texts[i]) for name, texts in shown.items()} for i in range(min(4, len(stories)))],
-        not_shares=("words", "perplexity"),
+        not_shares=("words",),
         legend=readability.LEGEND.format(lead=lead) + (readability.TOY_LEGEND if on_toy else readability.NEWS_LEGEND),
         details=dict(plan._asdict(), shape=plan.shape._asdict(), lead_words=lead),
-        yardsticks=dict(editors=how_it_reads(shown["editors"])),
+        yardsticks=dict(editors=how_it_reads(editors), shuffled=how_it_reads(shuffled)),
+        curve=curve.points,
     )
 
 

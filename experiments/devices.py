@@ -2,8 +2,8 @@
 
     python experiments/devices.py TASK OUT.json [DEVICE ...]
 
-TASK is toy, agnews or ohsumed. The figures are the agent's on validation texts, since they decide which devices stay.
-Each run is written as it ends, and those that OUT.json already has are skipped.
+TASK is toy, agnews, ohsumed or reviews. The figures are the agent's on validation texts, since they decide which
+devices stay. Each run is written as it ends, and those that OUT.json already has are skipped.
 """
 
 import json
@@ -31,7 +31,9 @@ TASKS: plan.Plan = {
     "toy": {},
     "agnews": dict(dataset="agnews", extractor="distilbert"),
     "ohsumed": dict(dataset=str(OHSUMED / "train.parquet"), test_file=str(OHSUMED / "test.parquet")),
+    "reviews": dict(dataset="imdb", train_size=500),  # a small file, on which only one device is tried
 }
+USUAL = ("toy", "agnews", "ohsumed")
 EVERYTHING = "everything on"
 
 
@@ -44,10 +46,10 @@ class Device(NamedTuple):
     replacements: tuple[Replacement, ...] = ()
     change: Callable[[skim.Agent], None] = lambda agent: None  # to the agent, before stage 2
     is_felt_by_reader: bool = False
-    tasks: tuple[str, ...] = tuple(TASKS)  # on the others it does nothing
+    tasks: tuple[str, ...] = USUAL  # on which it does something, and is tried
 
 
-def in_stage_1(tasks: tuple[str, ...] = tuple(TASKS), **parts: object) -> Device:
+def in_stage_1(tasks: tuple[str, ...] = USUAL, **parts: object) -> Device:
     replacements = tuple((skim, name, part) for name, part in parts.items())
     return Device(replacements, is_felt_by_reader=True, tasks=tasks)
 
@@ -94,7 +96,7 @@ def joint_entropy(policy: Tensor, actions: Tensor) -> Tensor:
 
 WITH_CNN = ("toy", "ohsumed")
 DEVICES = {
-    EVERYTHING: Device(),
+    EVERYTHING: Device(tasks=tuple(TASKS)),
     "the warm start": with_settings(cold_start=True),
     "the baseline": with_settings(baseline="none"),
     "the entropy bonus": with_settings(entropy=0.0),
@@ -102,7 +104,7 @@ DEVICES = {
     "the leanings": Device(change=remove_leanings),
     "the end at the last chunk": in_stage_2(skim.Environment, is_unfinished=earlier.Environment.is_unfinished),
     "the stop policy's narrow view": Device(change=widen_stop_view),
-    "the policies' own texts": in_stage_1(share_out=lambda examples: (examples, examples), PASSES=1),
+    "the policies' own texts": in_stage_1(tuple(TASKS), share_out=lambda examples: (examples, examples), PASSES=1),
     "the mean round the LSTM": in_stage_1(Memory=LSTMAlone),
     "the linear layer round the MLP": in_stage_1(Classifier=earlier.Classifier),
     "the last step's weight": in_stage_1(weigh_steps=weigh_evenly),

@@ -18,7 +18,7 @@ FREE: dict[str, Any] = dict(moves="any", max_tokens=4000)  # 4,000 tokens is lon
 FREE_ALPHA = 0.043  # a price for about 4 chunks
 FINETUNED = dict(dataset="imdb", extractor="roberta", finetune=True, train_size=2500, finetune_size=7000, **FREE)
 FINETUNED |= dict(test_size=TEST_SIZE, chunk_size=40, alpha=0.06, entropy=0.03, epochs=15)  # for under 100 tokens
-DEVICE_TASKS = ("toy", "agnews", "ohsumed")  # of devices.py
+DEVICE_TASKS = ("toy", "agnews", "ohsumed", "reviews")  # of devices.py
 # The agents that are timed, and their rivals, which get the first one's encoder.
 SPEED, GLANCE = "finetuned-imdb-s0", "glance-s0"
 CUTS = {  # chunks from a text's start, and from its end
@@ -32,11 +32,12 @@ TIMED = {  # the parts of benchmark.py, each with the runs and measurements whos
     "speed": [SPEED, GLANCE, "rivals"],
     **{name: [f"{name}-s0"] for name in map("-".join, product(DATASETS, EXTRACTORS, ["r1"]))},
 }
-SYSTEMS = {  # assignments 9 to 12, each with its file in exercises/ and its dataset
+SYSTEMS = {  # assignments 9 to 13, each with its file in exercises/ and its dataset
     "summarise": ("a9_summarise.py", "headlines"),
     "answer": ("a10_answer.py", "squad"),
     "converse": ("a11_converse.py", "dialogues"),
     "rlhf": ("a12_rlhf.py", "imdb"),
+    "dpo": ("a13_dpo.py", "imdb"),
 }
 # The runs whose epochs, and whose learning curves, are in a picture. No other result keeps them.
 WITH_HISTORY = [f"{'-'.join(cell)}-s0" for cell in product(DATASETS, EXTRACTORS, REWARDS)]

@@ -129,10 +129,11 @@ def device_cell(runs: Runs, usual: Runs) -> str:
 def devices(results: Results) -> str:
     tasks = [results.files[f"devices-{task}"] for task in plan.DEVICE_TASKS]
     rows = []
-    for name in tasks[-1]:
+    for name in results.files["devices-ohsumed"]:
         cells = [device_cell(task[name], task["everything on"]) if name in task else "" for task in tasks]
         rows.append([name, *cells])
-    return table("switched off|the toy|AG News, DistilBERT|OHSUMED, CNN", rows).replace("everything on", "nothing")
+    header = "switched off|the toy|AG News, DistilBERT|OHSUMED, CNN|500 reviews, CNN"
+    return table(header, rows).replace("everything on", "nothing")
 
 
 def own_files(results: Results) -> str:

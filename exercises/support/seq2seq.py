@@ -122,7 +122,7 @@ class Seq2Seq(nn.Module):
     def encode(self, texts: Tensor) -> Encoded:
         # Reversing the texts here keeps padding out of both readings, at half the cost of torch's packed sequences.
         last = (texts != PAD).sum(1) - 1  # (B,)
-        vectors = self.embed(texts)
+        vectors = self.read(texts)
         rightwards, _ = self.rightwards(vectors)
         leftwards, _ = self.leftwards(mirrored(vectors, last))
         states = torch.cat([rightwards, mirrored(leftwards, last)], 2)
@@ -137,10 +137,8 @@ class Seq2Seq(nn.Module):
         rows = torch.arange(len(words))  # of the n episodes that haven't ended
         states = encoded.summary[:, None]  # (n, 1 + the steps so far, H)
         for step in range(self.shape.longest):
-            state, _ = self.decoder(self.feed(encoded, words[rows, step, None]), states[None, :, -1].contiguous())
-            states = torch.cat([states, state], 1)
-            newest = (torch.arange(step + 1) == step).expand(len(rows), -1)
-            word = skim.pick(self.choices(encoded), choose(self.policy(encoded, states[:, 1:], newest)))
+            policy, states = self.advance(encoded, words[rows, step], states)
+            word = skim.pick(self.choices(encoded), choose(policy))
             words[rows, step + 1] = word
             going = word != END
             if not going.any():
@@ -162,6 +160,10 @@ class Seq2Seq(nn.Module):
 
     # ---- What assignment 9 replaces
 
+    def read(self, texts: Tensor) -> Tensor:
+        """(B, L, embedding) What the encoder is told of each word."""
+        return self.embed(texts)
+
     def choices(self, encoded: Encoded) -> Tensor:
         """(B, A) The word that each column of the policy stands for."""
         return torch.arange(END, END + self.shape.spoken).expand(len(encoded.words), -1)
@@ -182,6 +184,14 @@ class Seq2Seq(nn.Module):
         return self.generate(features[steps]).log_softmax(1)
 
     # ---- Their parts
+
+    def advance(self, encoded: Encoded, previous: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of writing, after the words `previous` (n,). Gives log π (n, A), and `states` with one more."""
+        state, _ = self.decoder(self.feed(encoded, previous[:, None]), states[None, :, -1].contiguous())
+        states = torch.cat([states, state], 1)
+        steps = states.shape[1] - 1  # the first state is the text's summary
+        newest = (torch.arange(steps) == steps - 1).expand(len(states), -1)
+        return self.policy(encoded, states[:, 1:], newest), states
 
     def embed(self, words: Tensor) -> Tensor:
         return self.dropout(self.embedding(words.where(words < self.shape.known, PAD)))

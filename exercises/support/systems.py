@@ -1,4 +1,4 @@
-"""What assignments 9 to 12 share: their datasets, a training loop, the command line and the report.
+"""What assignments 9 to 13 share: their datasets, a training loop, the command line and the report.
 
 A system's file ends on `systems.main(experiment, DATASET)`, where `experiment(options)` gives a `Report`.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import skim
 from skim_extras.helpers import (
@@ -98,6 +98,7 @@ def hold_out(rows: Sequence[Row], count: int) -> tuple[list[Row], list[Row]]:
 
 POOL = 50  # batches that are sorted by length together
 WARM_UP = 0.05  # the share of a stage's updates over which its learning rate rises
+WATCHED = 250  # validation texts behind each point of a learning curve, at most
 
 
 def set_seed(seed: int) -> None:
@@ -120,23 +121,49 @@ def batches(rows: Sequence[Row], size: int, length: Callable[[Row], Any], seed: 
             yield from shuffler.sample(cut, len(cut))
 
 
+class Curve:
+    """Learning curves. `probe(model)` gives a few figures from validation texts, several times in each stage."""
+
+    def __init__(self, probe: Callable[[Any], dict[str, float]], parts: int = 8) -> None:
+        self.probe = probe
+        self.parts = parts  # of a stage. It is measured at its start, and after each.
+        self.points: list[dict[str, Any]] = []
+
+    def visit(self, stage: str, model: Any, done: int, updates: int) -> None:
+        if done not in {part * updates // self.parts for part in range(self.parts + 1)}:
+            return
+        was_training = model.training
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):  # being watched must change nothing in the training
+            torch.manual_seed(0)
+            figures = self.probe(model.eval())
+        model.train(was_training)
+        self.points.append(dict(stage=stage, update=model.earlier_updates + done) | figures)
+
+
 def fit(
     stage: str,
-    model: nn.Module,
+    model: Any,
     objective: Callable[[Any, Any], Tensor],  # objective(model, batch) gives the loss
     batches: Iterator[Any],
     updates: int,
     rate: float,  # Adam's learning rate rises to this, and then falls in a line to 0
     dropout: bool = True,
+    curve: Curve | None = None,
 ) -> None:
     """One stage of training, with a progress bar. It leaves the model ready for evaluation."""
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
     model.train(dropout)
+    model.earlier_updates = getattr(model, "earlier_updates", 0)  # a copy's curve goes on from its original's
+    if curve:
+        curve.visit(stage, model, 0, updates)
     for done, batch in zip(progress_bar(range(updates), stage), itertools.islice(batches, updates)):
         rising = (done + 1) / (WARM_UP * updates)
         falling = 1 - done / updates
         optimizer.param_groups[0]["lr"] = rate * min(rising, falling)
         skim.update(optimizer, objective(model, batch))
+        if curve:
+            curve.visit(stage, model, done + 1, updates)
+    model.earlier_updates += updates
     model.eval()
 
 
@@ -160,6 +187,7 @@ class Report:
     legend: str = ""  # printed under the table
     details: dict[str, Any] = field(default_factory=dict)  # more for result.json, such as the settings
     yardsticks: dict[str, dict[str, float]] = field(default_factory=dict)  # more rows, such as people's own figures
+    curve: list[dict[str, Any]] = field(default_factory=list)  # a Curve's points
 
 
 def table(report: Report) -> str:
@@ -195,6 +223,7 @@ def result(report: Report, options: "Options") -> dict[str, Any]:
         yardsticks=report.yardsticks,
         sizes=report.sizes,
         details=report.details,
+        curve=report.curve,
         cpu_seconds=round(time.process_time(), 1),
         peak_memory_bytes=megabytes * 2**20 if megabytes else None,
         machine=this_machine(),

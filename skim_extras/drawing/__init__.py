@@ -1,1 +1,1 @@
-"""The pictures of `python -m skim_extras.plot`: which runs share a line, and the two views."""
+"""The pictures of `python -m skim_extras.plot`: which runs share a line, and the views."""

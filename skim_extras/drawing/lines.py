@@ -28,6 +28,28 @@ def lines_of(runs: list[Figures], names: list[str] | None, along: tuple[str, ...
     return [Line(name, group) for name, group in zip(names_for(groups, along), groups)]
 
 
+def is_coursework(run: Any) -> bool:
+    """Whether it is a result of assignments 9 to 13, and not of skim itself."""
+    return isinstance(run, dict) and isinstance(run.get("systems"), dict)
+
+
+def measures_of(run: Figures) -> list[str]:
+    return list(dict.fromkeys(name for point in run["curve"] for name in point if name not in ("stage", "update")))
+
+
+def lines_of_stages(runs: list[Figures], names: list[str] | None) -> list[Line]:
+    """For the coursework: a line for each stage of each name. A student's code may change, so only names join runs."""
+    names = names or [f"run {number}" for number in range(1, len(runs) + 1)]
+    curves: dict[tuple[str, str], list[Figures]] = {}
+    for name, run in zip(names, runs, strict=True):
+        for stage in dict.fromkeys(point["stage"] for point in run["curve"]):
+            points = [point for point in run["curve"] if point["stage"] == stage]
+            curves.setdefault((name, stage), []).append({"curve": points})
+    stages = [stage for _, stage in curves]
+    is_plain = len(set(stages)) == len(stages)  # each stage is under one name, which the legend then needn't give
+    return [Line(shown(stage if is_plain else f"{name}: {stage}"), its) for (name, stage), its in curves.items()]
+
+
 def settings_of(run: Figures, along: tuple[str, ...]) -> Figures:
     config = run["config"]
     if "alpha" in along and config.get("entropy") == 2 * config.get("alpha", -1):  # it has followed the price

@@ -147,3 +147,42 @@ def test_without_matplotlib_the_message_says_what_to_install(tmp_path, monkeypat
     (tmp_path / "result.json").write_text(json.dumps(make_run()))
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert refusal(capsys, tmp_path, "--out", tmp_path / "a.png").endswith("pip install matplotlib")
+
+
+# ---- The runs of assignments 9 to 13
+
+
+def coursework(*stages, shift=0):
+    points = [dict(update=10 * n, kl=n + shift, reward=2 * n + shift) for n in range(3)]
+    return dict(systems={}, curve=[dict(stage=stage) | point for stage in stages for point in points])
+
+
+def test_an_assignments_stages_are_its_lines_and_only_names_join_its_runs():
+    runs = [coursework("rloo", "grpo"), coursework("rloo", "grpo", shift=2), coursework("dpo")]
+    assert legend_of(*runs[1:]) == ["rloo", "grpo", "dpo"]
+    assert legend_of(*runs)[:3] == ["run 1: rloo", "run 1: grpo", "run 2: rloo"]
+    figure = plot.figure_of(runs, names=["mine"] * 3)
+    assert [panel.get_title() for panel in figure.axes] == ["kl", "reward"]
+    assert [line.get_xydata().tolist() for line in figure.axes[1].lines][::2] == [
+        [[0, 1], [10, 3], [20, 5]],
+        [[0, 0], [10, 2], [20, 4]],
+    ]
+
+
+def test_the_kl_view_joins_the_means_in_the_order_of_training():
+    figure = plot.figure_of([coursework("dpo"), coursework("dpo", shift=2)], view="kl", names=["mine"] * 2)
+    assert [line.get_xydata().tolist() for line in figure.axes[0].lines] == [[[1, 1], [2, 3], [3, 5]]]
+
+
+@pytest.mark.parametrize("runs, view, words", [
+    ([make_run()], "kl", "has no KL"),
+    ([dict(systems={}, curve=[dict(stage="ml", update=0, f1=1)])], "kl", "has no KL"),
+    ([coursework("dpo")], "prices", "no prices"),
+    ([coursework("dpo"), make_run()], "curves", "draw them apart"),
+    ([dict(systems={})], "curves", "has no curve"),
+    ([dict(systems={}, curve=[dict(stage="ml", update=0, f1="high")])], "curves", "damaged"),
+    ([dict(systems={}, curve=[3])], "curves", "damaged"),
+])  # fmt: skip
+def test_a_view_that_a_run_cannot_give_is_refused(runs, view, words, tmp_path):
+    with pytest.raises(skim.SkimError, match=words):
+        plot.draw(runs, tmp_path / "out.png", view=view)

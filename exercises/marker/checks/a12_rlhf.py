@@ -1,30 +1,14 @@
 from typing import Any
 
 from support.rlhf import tasks
-from support.rlhf.gpt import END, PAD
+from support.rlhf.gpt import PAD
 from torch import Tensor
 
+from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
 from marker.draw import Draw
 from marker.exact import Inputs, exact, gradient, tracked
 from marker.learning import negated
 from marker.system_learning import SystemLearning, Trained
-
-WORDS = 2  # in the made-up vocabulary, beside PAD and END
-
-
-def texts(draw: Draw, rows: int) -> Inputs:
-    """A continuation closes with END, unless it takes every place: then it may or may not."""
-    start, places = draw.count(), draw.count()
-    tokens = draw.integers(rows, start + places, low=END + 1, high=END + WORDS)
-    for row in tokens:
-        length = draw.randint(1, places + 1)
-        row[start + length - 1 :] = PAD
-        row[start + length - 1 : start + length] = END
-    return dict(tokens=tokens, start=start)
-
-
-def logits_for(draw: Draw, tokens: Tensor) -> Tensor:
-    return draw.numbers(*tokens.shape, END + WORDS + 1, low=-1, high=1)
 
 
 def log_probs_for(draw: Draw, tokens: Tensor, start: int) -> Tensor:
@@ -43,11 +27,6 @@ def a_batch(draw: Draw) -> Inputs:
         old_log_probs=log_probs_for(draw, **written),
         reference_log_probs=log_probs_for(draw, **written),
     )
-
-
-def logits_and_texts(draw: Draw) -> Inputs:
-    written = texts(draw, draw.count())
-    return written | dict(logits=logits_for(draw, written["tokens"]))
 
 
 @exact(logits_and_texts, of=["continuation_log_probs"])
@@ -146,22 +125,7 @@ def grpo_averages_over_each_continuations_own_tokens(
 
 # ---- Learning
 
-LEAST_POSITIVE = {"rloo": 0.75, "grpo": 0.65}  # the reference is positive half the time
-MOST_KL = 1.5  # nats a continuation. With no penalty it is ten times that.
-
-
-def train(module: Any, seed: int) -> None:
-    module.train(tasks.toy(tasks.pretrained_toy_model(seed)), module.PLANS["toy"], seed)
-
-
-def miss(module: Any, networks: dict[str, Any], seed: int) -> str:
-    task = tasks.toy(networks["pretraining"])
-    for stage, least in LEAST_POSITIVE.items():
-        _, figures = module.measure(networks[stage], task, task.openings["test"], seed)
-        if figures["positive"] < least or figures["kl"] > MOST_KL:
-            mark = f"{least:.0%} positive at a KL of {MOST_KL} or less"
-            return f"expected {stage} to be {mark}, got {figures['positive']:.1%} at {figures['kl']:.2f}"
-    return ""
+LEAST_POSITIVE = {"rloo": 0.75, "grpo": 0.65}
 
 
 RLOO_PARTS = ["continuation_log_probs", "penalised_rewards", "rloo_loss"]
@@ -184,6 +148,6 @@ CHECKS = [
             "rloo": Trained("pretraining", dict.fromkeys(RLOO_PARTS, negated)),
             "grpo": Trained("pretraining", dict.fromkeys(GRPO_PARTS, negated)),
         },
-        miss=miss,
+        miss=lambda module, networks, seed: misses_the_mark(LEAST_POSITIVE, networks, seed),
     ),
 ]

@@ -1,4 +1,4 @@
-"""Slips in assignment 12, in the form of those in test_wrong_answers.py, which runs them."""
+"""Slips in assignments 12 and 13, in the form of those in test_wrong_answers.py, which runs them."""
 
 BEFORE = "logits[:, start - 1 : -1]"
 UNPADDED = "log_probs.masked_fill(chosen == PAD, 0)"
@@ -77,3 +77,19 @@ OBJECTORS = {  # words from the name of the check that objects to each list
     "grpo averages": GRPO,
 }
 WRONG = {12: [(*slip, objector) for objector, slips in OBJECTORS.items() for slip in slips]}
+WRONG[13] = [
+    ("off by one", BEFORE, "logits[:, start:]", "sum of its tokens"),
+    ("mask", "ignore_index=PAD, ", "", "sum of its tokens"),
+    ("formula", "-losses.sum(1)", "-losses.mean(1)", "sum of its tokens"),
+    ("sign", "-losses.sum(1)", "losses.sum(1)", "sum of its tokens"),
+    ("sign", "(winning - losing)", "(losing - winning)", "winner ahead"),
+    ("formula", "F.logsigmoid(winning - losing)", "(winning - losing).sigmoid()", "winner ahead"),
+    ("formula", "F.logsigmoid(winning - losing)", "(winning - losing).sigmoid().log()", "winner ahead"),  # overflows
+    ("formula", "losing).mean()", "losing).sum()", "winner ahead"),
+    ("constant", "beta * (log_probs - reference_log_probs)", "log_probs - reference_log_probs", "implicit reward is"),
+    ("formula", "beta * (log_probs - reference_log_probs)", "beta * log_probs", "implicit reward is"),
+    ("detach", "beta * (log_probs - ", "beta * (log_probs.detach() - ", "implicit reward is"),
+    ("detach", "rewards[batch.losers])", "rewards[batch.losers].detach())", "dpo fits"),
+    ("constant", "batch.reference_log_probs, beta)", "batch.reference_log_probs, 0.1)", "dpo fits"),
+    ("mask", "batch.tokens, batch.start)", "batch.tokens, 1)", "dpo fits"),
+]

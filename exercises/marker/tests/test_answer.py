@@ -7,7 +7,7 @@ from collections import Counter
 import a10_answer as a10
 import pytest
 import torch
-from support import pointing, systems
+from support import hub, pointing, systems
 from support.corpora import squad
 
 import skim
@@ -216,7 +216,7 @@ def copy_of_squad(tmp_path, monkeypatch):
             (tmp_path / "squad" / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)), encoding="utf-8")
 
     monkeypatch.setenv("SKIM_DATA_DIR", str(tmp_path))
-    monkeypatch.setattr(squad, "ENCODER", str(tmp_path / "encoder"))
+    monkeypatch.setattr(hub, "MINILM", str(tmp_path / "encoder"))
     return write
 
 
@@ -225,10 +225,8 @@ def tiny_encoder(tmp_path, copy_of_squad):
     import transformers as hf
 
     sizes = dict(hidden_size=8, num_hidden_layers=6, num_attention_heads=2, intermediate_size=8)
-    hf.BertModel(hf.BertConfig(vocab_size=len(TOKENS), max_position_embeddings=32, **sizes)).save_pretrained(
-        squad.ENCODER
-    )
-    hf.BertTokenizer({token: i for i, token in enumerate(TOKENS)}).save_pretrained(squad.ENCODER)
+    hf.BertModel(hf.BertConfig(vocab_size=len(TOKENS), max_position_embeddings=32, **sizes)).save_pretrained(hub.MINILM)
+    hf.BertTokenizer({token: i for i, token in enumerate(TOKENS)}).save_pretrained(hub.MINILM)
 
 
 ARTICLES = [row(f"{i}", f"Red Foxes won cup {i}.{j}", f"Who won {k}?") for i in range(10) for j in "12" for k in "12"]
@@ -256,8 +254,9 @@ def test_validation_has_its_own_articles_and_only_training_drops_long_answers(co
 
 
 def test_a_words_vector_is_the_mean_of_its_tokens_and_0_past_the_encoders_reach(tiny_encoder):
-    tokenizer, encoder = squad.load_encoder()
-    texts = squad.encode(["Red Foxes won", "fox " * 40], tokenizer, encoder.float())
+    words = squad.load_encoder()
+    encoder = words.model.float()
+    texts = squad.encode(["Red Foxes won", "fox " * 40], words)
     _, red, fox, es, won, _ = encoder(torch.tensor([[2, 5, 6, 7, 8, 3]])).last_hidden_state[0]
     torch.testing.assert_close(texts["Red Foxes won"].vectors, torch.stack([red, (fox + es) / 2, won]))
     assert texts["fox " * 40].vectors.any(1).tolist() == [True] * 30 + [False] * 10

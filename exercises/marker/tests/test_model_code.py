@@ -1,16 +1,16 @@
-"""A model's folder may hold code of its own. The judges never ask about it, and never run it."""
+"""A model's folder may hold code of its own. The coursework never asks about it, and never runs it."""
 
 import builtins
 import json
 
 import pytest
 import transformers as hf
-from support.measures import language_model, sentiment
+from support import hub
 
 import skim
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good"]
-OWN_CLASSES = ["AutoConfig", "AutoModelForCausalLM", "AutoModelForSequenceClassification"]
+OWN_CLASSES = ["AutoConfig", "AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification"]
 
 
 def write_model_with_code(folder, trace, own_tokenizer):
@@ -25,15 +25,14 @@ def write_model_with_code(folder, trace, own_tokenizer):
 
 
 @pytest.mark.parametrize("own_tokenizer", [False, True])
-@pytest.mark.parametrize("module, judge", [(language_model, "LanguageModel"), (sentiment, "Judge")])
-def test_a_model_that_needs_its_own_code_is_refused_unasked(module, judge, own_tokenizer, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", OWN_CLASSES[1:])
+def test_a_model_that_needs_its_own_code_is_refused_unasked(kind, own_tokenizer, tmp_path, monkeypatch):
     folder = tmp_path / "model"
     trace = tmp_path / "ran"
     write_model_with_code(folder, trace, own_tokenizer)
     questions = []
     monkeypatch.setattr(builtins, "input", lambda question: questions.append(question) or "y")
-    monkeypatch.setattr(module, "NAME", str(folder))
     with pytest.raises(skim.SkimError, match="can't load the model"):
-        getattr(module, judge)()
+        hub.load(str(folder), kind)
     assert questions == []
     assert not trace.exists()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import systems
+from support import hub, systems
 from support.corpora import reviews
 from support.measures import continuations
 from support.rlhf import pretrained, reward_model, tasks
@@ -110,7 +110,7 @@ def gpt2(monkeypatch):
     model = hf.GPT2LMHeadModel(hf.GPT2Config(**sizes)).eval()
     for weights in model.parameters():
         weights.data += 0.2 * torch.randn_like(weights)
-    monkeypatch.setattr(pretrained, "LanguageModel", lambda: SimpleNamespace(model=model, tokenizer=Tokenizer()))
+    monkeypatch.setattr(hub, "distilgpt2", lambda: SimpleNamespace(model=model, tokenizer=Tokenizer()))
     return model
 
 
@@ -179,6 +179,26 @@ def test_variety_counts_pairs_of_words_and_neither_end_nor_padding():
     assert continuations.distinct(torch.tensor([[2, 3, 2, 3], [3, 4, END, PAD]])) == 3 / 4
 
 
+def test_the_kl_is_that_of_the_continuation_alone():
+    class Fixed:
+        """It writes the word 2 and then END, after an opening of two tokens."""
+
+        def __init__(self, chances):
+            self.logits = torch.tensor(chances).log().expand(1, 5, -1)
+
+        def __call__(self, states):
+            return self.logits
+
+        def write(self, prompts, group):
+            return torch.tensor([[2, 2, 2, END, PAD]]), None, None
+
+    task = SimpleNamespace(
+        reference=Fixed([0.25, 0.75]), vocabulary=Vocabulary(WORDS), tries=1, reward_model=lambda _: [0]
+    )
+    _, figures = continuations.sample(Fixed([0.5, 0.5]), task, ["the the"])
+    assert figures["kl"] == pytest.approx(2 * (0.5 * math.log(2) + 0.5 * math.log(2 / 3)))
+
+
 def test_the_samples_are_each_systems_first_for_the_first_everyday_openings(monkeypatch):
     monkeypatch.setattr(continuations, "EVERYDAY", 3)
     monkeypatch.setattr(continuations, "SHOWN", 2)
@@ -227,7 +247,7 @@ def test_a_run_on_imdb_reports_every_system_and_asks_the_judge_only_about_the_te
     assert list(figures) == ["reference", "no_kl", "rloo", "grpo"]
     assert all(row.keys() >= {"reward", "kl", "distinct"} and row["positive"] == 0.25 for row in figures.values())
     assert all(text.startswith("the film was the") for text in judged) and rewarded[-len(judged) :] == judged
-    assert all(text.startswith("this film") for text in rewarded[: -len(judged)])
+    assert not any(text.startswith("the film was the") for text in rewarded[: -len(judged)])
     samples = (tmp_path / "out" / "samples.txt").read_text(encoding="utf-8")
     assert all(f"\n{name:<11}the film was the" in samples for name in figures)
 

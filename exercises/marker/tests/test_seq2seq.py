@@ -3,13 +3,12 @@
 import itertools
 import math
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 import torch
 from support import seq2seq
-from support.measures import language_model
 from support.seq2seq import END, PAD, Seq2Seq, Shape, padded
+from support.summarising import beam
 from torch import nn
 
 import skim
@@ -148,23 +147,22 @@ def test_a_words_chance_is_that_of_generating_it_plus_that_of_copying_it():
     assert log_probs.exp().flatten().tolist() == pytest.approx([0.8 * 2 / 4, 0.8 / 4 + 0.2 / 3, 0.2 / 3])
 
 
-def test_the_language_model_scores_a_text_after_its_prompt_as_its_own_loss_does():
-    import transformers as hf
-
-    judge = object.__new__(language_model.LanguageModel)
-    judge.tokenizer = SimpleNamespace(bos_token_id=0, encode=lambda text: list(map(int, text)))
-    shape = hf.GPT2Config(vocab_size=10, n_embd=8, n_layer=1, n_head=1, initializer_range=0.5)
-    judge.model = hf.GPT2LMHeadModel(shape).eval()
-    pairs = [("1234", "567"), ("", "8"), ("9", "12"), ("", "8")]
-    for (prompt, text), log_probs in zip(pairs, judge.log_probs(pairs), strict=True):
-        tokens = torch.tensor([list(map(int, f"0{prompt}{text}"))])
-        labels = tokens.where(torch.arange(tokens.shape[1]) > len(prompt), -100)
-        loss = judge.model(tokens, labels=labels).loss.item()
-        assert (len(log_probs), -sum(log_probs)) == (len(text), pytest.approx(len(text) * loss, rel=1e-4))
-    assert language_model.perplexity([[-math.log(2)] * 2, [-math.log(16)]]) == pytest.approx(4)
+@pytest.mark.parametrize("seed", range(5))
+@both
+def test_a_wide_beam_finds_the_best_mean_log_probability_with_no_word_twice(kind, words, seed):
+    model = with_random_weights(kind(SHAPE), seed).eval().requires_grad_(False)
+    model.bias[0] -= 2  # so that END doesn't come first
+    lengths = {row: 3 - row.count(PAD) for row in chances(model, words)}
+    means = {row: math.log(p) / lengths[row] for row, p in chances(model, words).items()}
+    best = max((row for row in means if len(set(row) - {PAD}) == lengths[row]), key=means.get)
+    found = beam.search(model, model.encode(padded(TEXTS[::-1])), width=16)
+    assert (*found[-1].tolist(), PAD, PAD)[:3] == best
 
 
-def test_a_missing_language_model_is_called_that(tmp_path, monkeypatch):
-    monkeypatch.setattr(language_model, "NAME", str(tmp_path))
-    with pytest.raises(skim.SkimError, match="can't load the model"):
-        language_model.LanguageModel()
+def test_a_beam_forbids_the_repeats_that_the_likeliest_words_make():
+    model = network(Summariser)
+    model.bias[0] = -5
+    encoded = model.encode(padded(TEXTS))
+    greedy, searched = model.write(encoded, seq2seq.likeliest), beam.search(model, encoded, 2)
+    repeats = [[len(row) - len(set(row)) for row in seq2seq.unpadded(rows)] for rows in (greedy, searched)]
+    assert any(repeats[0]) and not any(repeats[1])

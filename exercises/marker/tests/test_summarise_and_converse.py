@@ -95,7 +95,12 @@ def test_readability_counts_repeats_and_headlines_that_no_editor_writes():
     ],
 )
 def test_a_news_item_loses_its_dateline_and_markup_and_a_title_its_agency(text):
-    assert headlines.story(text, "Cat (6) Wins (Wire)") == ("the mayor s cat won".split(), ["cat", "6", "wins"])
+    assert headlines.story(text, "Cat (6) Wins (Wire)")[:2] == ("the mayor s cat won".split(), ["cat", "6", "wins"])
+
+
+def test_an_encoder_gets_the_same_thirty_words_as_they_were_printed():
+    story = headlines.story("OSLO - The U.S.\\won,  " + "a " * 25 + "B, c d", "")
+    assert story.printed == "The U.S. won, " + "a " * 25 + "B," and story.text == headlines.words(story.printed)
 
 
 def serve(monkeypatch, **splits):
@@ -218,18 +223,6 @@ def test_variety_is_of_the_first_replies_and_the_rest_of_the_turns_that_count():
     assert conversation.figures([talk("hi / hi")], [], None) == dict(turns=0, distinct1=1, distinct2=0)
 
 
-class Judge:
-    """Finds a text likelier if it is in the prompt."""
-
-    def log_probs(self, pairs):
-        return [[-1.0 if text.strip() in prompt else -4.0, -2.0] for prompt, text in pairs]
-
-
-def test_coherence_is_what_a_reply_gains_from_its_own_turn():
-    figures = conversation.judged_by_model([talk("tea? / tea"), talk("jam? / jam"), talk("pie? / no")], Judge())
-    assert figures == pytest.approx(dict(coherence=(1.5 + 1.5 + 0) / 3, perplexity=math.exp(12 / 6)))
-
-
 def test_a_turn_is_written_out_as_people_write_and_cut_at_a_sentence():
     turn = dialogues.words("Well , I ’ m here.So is Jim ! Shall i go ?")
     assert dialogues.written(turn) == "Well, I'm here. So is jim! Shall I go?"
@@ -255,18 +248,15 @@ def test_no_dialogue_is_in_two_splits(monkeypatch):
 # ---- Whole runs, of a few updates ----------------------------------------------------------------
 
 RUNS = {
-    "headlines": (9, serve_news, ["lead", "ml", "rl", "mixed", "no_intra"], {"rouge1", "rouge2", "rougeL", "repeated"}),
-    "dialogues": (11, serve_dialogues, ["seq2seq", "mmi", "rl"], {"turns", "distinct1", "distinct2"}),
+    "headlines": (9, ["lead", "ml", "rl", "mixed", "no_intra"], {"rouge1", "rouge2", "rougeL", "repeated"}),
+    "dialogues": (11, ["seq2seq", "mmi", "rl"], {"turns", "distinct1", "distinct2"}),
 }
 
 
-@pytest.mark.parametrize("on_toy", [True, False])
 @pytest.mark.parametrize("dataset", RUNS)
-def test_a_run_reports_every_system_and_gives_each_as_many_updates(tmp_path, monkeypatch, dataset, on_toy):
-    number, serve_data, names, figures = RUNS[dataset]
+def test_a_run_reports_every_system_and_gives_each_as_many_updates(tmp_path, monkeypatch, dataset):
+    number, names, figures = RUNS[dataset]
     module = load(submit(tmp_path, number, solution(number) + BRIEFLY[number]))
-    serve_data(monkeypatch)
-    monkeypatch.setattr(module, "LanguageModel", Judge)
     fit, trained = systems.fit, {}
 
     def counting(stage, model, objective, batches, updates, *rest, **named):
@@ -274,10 +264,12 @@ def test_a_run_reports_every_system_and_gives_each_as_many_updates(tmp_path, mon
         fit(stage, model, objective, batches, updates, *rest, **named)
 
     monkeypatch.setattr(systems, "fit", counting)
-    systems.main(module.experiment, dataset, ["--out", str(tmp_path / "out")] + ["--dataset", dataset] * (not on_toy))
+    systems.main(module.experiment, dataset, ["--out", str(tmp_path / "out")])
     result = json.loads((tmp_path / "out" / "result.json").read_text(encoding="utf-8"))
     assert list(result["systems"]) == names and all(figures <= row.keys() for row in result["systems"].values())
-    assert {trained[name] for name in names if name != "lead"} == {sum(module.PLANS[dataset].updates)}
+    assert {trained[name] for name in names if name != "lead"} == {sum(module.PLANS["toy"].updates)}
+    ends = {point["stage"]: point["update"] for point in result["curve"]}
+    assert {ends[name] for name in names if name not in ("lead", "no_intra")} == {sum(module.PLANS["toy"].updates)}
 
 
 # ---- Marking -------------------------------------------------------------------------------------

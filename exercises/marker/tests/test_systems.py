@@ -1,5 +1,6 @@
 """What the lecture's systems share: the data, the training loop, the report, and their kind of learning check."""
 
+import copy
 import itertools
 import json
 import os
@@ -99,6 +100,22 @@ def test_the_rate_rises_and_then_falls_in_a_line(dropout):
     steps = [before - after for before, after in itertools.pairwise([*weights, model.weight.item()])]
     assert steps == pytest.approx([0.05] + [0.1 * left / 40 for left in range(39, 0, -1)], abs=1e-5)
     assert (set(modes), batches, model.training) == ({dropout}, tuple(range(40)), False)
+
+
+def test_a_curve_goes_on_from_the_stage_before_and_changes_nothing_in_the_training():
+    def trained(curve):
+        systems.set_seed(0)
+        model = nn.Sequential(nn.Dropout(0.5), nn.Linear(4, 1))
+        for stage, updates in ("first", 4), ("second", 1):
+            model = copy.deepcopy(model)
+            ones = itertools.repeat(torch.ones(4))
+            systems.fit(stage, model, lambda model, batch: model(batch).sum(), ones, updates, 0.1, curve=curve)
+        return model(torch.ones(4)).item()
+
+    curve = systems.Curve(lambda model: dict(output=model(torch.rand(4) * 0 + 1).item()), parts=2)
+    assert trained(curve) == trained(None) == curve.points[-1]["output"] < curve.points[0]["output"]
+    places = [(point["stage"], point["update"]) for point in curve.points]
+    assert places == [("first", 0), ("first", 2), ("first", 4), ("second", 4), ("second", 5)]
 
 
 def experiment(options):

@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 from support import systems
 
+WORD = re.compile(r"[A-Za-z0-9]+")
+
 
 class Story(NamedTuple):
     text: list[str]
     headline: list[str]
+    printed: str = ""  # the text with its capitals and marks, for a pretrained encoder
 
 
 def words(text: str) -> list[str]:
     """As the rouge-score package splits a text: lower case, and only letters and digits."""
-    return re.findall(r"[a-z0-9]+", text.lower())
+    return [word.lower() for word in WORD.findall(text)]
 
 
 # ---- The toy -------------------------------------------------------------------------------------
@@ -76,13 +79,16 @@ def unescaped(text: str) -> str:
 
 def story(text: str, title: str) -> Story:
     """Without "LONDON (Reuters) -" before the text, which would hobble `lead`, or "(Reuters)" after the title."""
-    return Story(words(DATELINE.sub("", unescaped(text)))[:READ], words(AGENCY.sub("", unescaped(title))))
+    whole = " ".join(DATELINE.sub("", unescaped(text)).split())
+    unread = list(WORD.finditer(whole))[READ:]
+    printed = whole[: unread[0].start()].rstrip() if unread else whole
+    return Story(words(printed), words(AGENCY.sub("", unescaped(title))), printed)
 
 
 def news_splits() -> dict[str, list[Story]]:
     loaded = systems.load("headlines")
     train, test = ([story(r["text"] or "", r["summary"] or "") for r in loaded[s].to_list()] for s in ("train", "test"))
-    tested = {tuple(text[:START]) for text, _ in test}
+    tested = {tuple(one.text[:START]) for one in test}
     distinct = {tuple(one.text[:START]): one for one in train if one.text and one.headline}
     train, validation = systems.hold_out([one for start, one in distinct.items() if start not in tested], 2000)
     return dict(train=train, validation=validation, test=test)

@@ -1,4 +1,4 @@
-"""Assignment 12's texts: toy reviews, and the openings of IMDB's."""
+"""The texts of assignments 12 and 13: toy reviews, and the openings of IMDB's."""
 
 import random
 import re

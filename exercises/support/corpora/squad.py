@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 import skim
-from support import systems
+from support import hub, systems
+from support.word_vectors import word_vectors
 
 WORD = re.compile(r"\w+|[^\w\s]")  # a mark of punctuation is a word too
 LONGEST = 15  # words in an answer that a model can give
@@ -112,8 +113,7 @@ def toy_chances(passage: Text, asked: Text) -> dict[Span, float]:
 
 # ---- SQuAD ---------------------------------------------------------------------------------------
 
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-LAYERS = 4  # the first of its 6, which saves a third of the time
+LAYERS = 4  # the first of MiniLM's 6, which saves a third of the time
 ENCODER_WIDTH = 384
 HELD_OUT = 40  # articles, for validation
 QUESTIONS = dict(train=8000, validation=2000, test=5000)  # at most
@@ -160,39 +160,19 @@ def squad_rows() -> dict[str, list[Row]]:
     return dict(train=within_reach, validation=validation, test=test)
 
 
-def load_encoder() -> tuple[Any, Any]:
-    """Its tokenizer, and its first layers, in bfloat16 if the CPU has that."""
-    config = skim.Config(extractor=ENCODER, device="cpu")
-    try:
-        frozen = skim.Pretrained(config)
-    except skim.SkimError as error:  # its remedies are skim's flags
-        remedy = "check the network, or leave out --dataset for the toy"
-        raise skim.SkimError(f"can't load the model {ENCODER} from the Hugging Face hub: {remedy}") from error
-    layers = frozen.encoder.encoder
+def load_encoder() -> hub.Loaded:
+    loaded = hub.load(hub.MINILM, "AutoModel", systems.fastest_precision())
+    layers = loaded.model.encoder
     layers.layer = layers.layer[:LAYERS]
-    return frozen.tokenizer, frozen.encoder
+    return loaded
 
 
-@torch.no_grad()  # the encoder is frozen
-def encode(strings: Iterable[str], tokenizer: Any, encoder: Any) -> dict[str, Text]:
-    """Each distinct string, by itself. A word's vector is the mean of its tokens', and 0 past the encoder's reach."""
-    places = {string: places_in(string) for string in dict.fromkeys(strings)}
-    counts = [len(words) for words in places.values()]
-    # One block for all, filled from the longest text down. Many small ones leave the memory full of holes.
-    block = torch.zeros(sum(counts), encoder.config.hidden_size, dtype=encoder.dtype)
-    texts = {string: Text(string, places[string], vectors) for string, vectors in zip(places, block.split(counts))}
-    options = dict(is_split_into_words=True, truncation=True, max_length=encoder.config.max_position_embeddings)
-    sizes = {string: len(tokenizer(WORD.findall(string), **options).input_ids) for string in texts}
-    for part in systems.in_parts("encoding", sorted(texts, key=sizes.__getitem__, reverse=True), 16):
-        words = [WORD.findall(string) for string in part]
-        tokens = tokenizer(words, padding=True, pad_to_multiple_of=4, return_tensors="pt", **options)
-        outputs = encoder(**tokens).last_hidden_state.float()
-        for row, string in enumerate(part):
-            owners = torch.tensor([-1 if word is None else word for word in tokens.word_ids(row)])
-            belongs = owners == torch.arange(len(words[row]))[:, None]  # (words, tokens)
-            shares = belongs / belongs.sum(1, keepdim=True).clamp(min=1)
-            texts[string].vectors.copy_(shares @ outputs[row])
-    return texts
+def encode(strings: Iterable[str], encoder: hub.Loaded) -> dict[str, Text]:
+    """Each distinct string, by itself. The encoder gets it with a space between its words, so no token spans two."""
+    distinct = list(dict.fromkeys(strings))
+    spaced = [" ".join(WORD.findall(string)) for string in distinct]
+    vectors = word_vectors(encoder, spaced, list(map(places_in, spaced)))
+    return {string: Text(string, places_in(string), its) for string, its in zip(distinct, vectors)}
 
 
 def splits(dataset: str, *names: str) -> dict[str, list[Question]]:
@@ -204,7 +184,7 @@ def splits(dataset: str, *names: str) -> dict[str, list[Question]]:
     strings = [row[column] for name in names for row in everything[name] for column in ("context", "question")]
     if not all(string and WORD.search(string) for string in strings):
         raise skim.SkimError("squad has an empty question: check the copy")
-    texts = encode(strings, *load_encoder())
+    texts = encode(strings, load_encoder())
 
     def question(row: Row, span: Span) -> Question:
         return Question(texts[row["context"]], texts[row["question"]], row["answers"]["text"], span)

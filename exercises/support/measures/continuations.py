@@ -1,12 +1,19 @@
-"""How varied assignment 12's continuations are, and which of them a run shows."""
+"""What a tuned language model writes, in assignments 12 and 13: its figures, its learning curve and its report."""
 
 from itertools import pairwise
+from statistics import fmean
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from support.rlhf.gpt import END
+from support import systems
+from support.rlhf.gpt import END, GPT, PAD
+from support.rlhf.tasks import Task
 from support.rlhf.vocabulary import Vocabulary
 
+Measured = tuple[list[str], dict[str, float]]  # a system's texts, and their figures
+WATCHED = 128  # validation openings behind each point of a learning curve
 LEGEND = (
     "positive: the judge's share. reward: the reward model's mean score. kl: from the reference, in nats a"
     " continuation. distinct: different pairs of neighbouring tokens, as a share of all. tokens: in a continuation."
@@ -14,6 +21,39 @@ LEGEND = (
 SHOWN = 4  # openings
 EVERYDAY = 300  # an opening that is shown has only tokens from among this many of the commonest
 RULE = f"Shown is each system's first sample, for the first {SHOWN} openings made of the {EVERYDAY} commonest tokens."
+
+
+@torch.no_grad()  # a test must teach nothing
+def sample(model: GPT, task: Task, openings: list[str]) -> Measured:
+    """The model goes on from each opening `task.tries` times."""
+    texts, continuations, divergences = [], [], []
+    for part in systems.in_parts("writing", openings, 32):
+        prompts = task.vocabulary.encode(part)
+        tokens, states, _ = model.write(prompts, task.tries)
+        own, reference = (network(states).log_softmax(2) for network in (model, task.reference))
+        at_each_place = (own.exp() * (own - reference)).sum(2)  # over all the tokens that might have come next
+        was_chosen = (tokens != PAD) & (torch.arange(tokens.shape[1]) >= prompts.shape[1])
+        divergences.append(at_each_place[was_chosen.roll(-1, 1)].sum().item())
+        continuations.append(tokens[:, prompts.shape[1] :])
+        texts += task.vocabulary.decode(tokens)
+    written = torch.cat(continuations)
+    return texts, dict(
+        reward=fmean(task.reward_model(texts)),
+        kl=sum(divergences) / len(texts),
+        distinct=distinct(written),
+        tokens=(written != PAD).sum().item() / len(texts),
+    )
+
+
+def measure(model: GPT, task: Task, openings: list[str], seed: int) -> Measured:
+    """With the judge's verdict too. A seed gives every system the same random numbers."""
+    systems.set_seed(seed)
+    texts, figures = sample(model, task, openings)
+    return texts, dict(positive=fmean(task.judge(texts))) | figures
+
+
+def curve_for(task: Task) -> systems.Curve:
+    return systems.Curve(lambda model: sample(model, task, task.openings["validation"][:WATCHED])[1], parts=5)
 
 
 def distinct(continuations: Tensor) -> float:
@@ -33,3 +73,18 @@ def shown(openings: list[str], texts: dict[str, list[str]], vocabulary: Vocabula
         firsts = {name: written[row * len(written) // len(openings)] for name, written in texts.items()}
         samples.append(dict(opening=openings[row]) | firsts)
     return samples
+
+
+def report(
+    measured: dict[str, Measured], task: Task, split: str, plan: dict[str, Any], curve: systems.Curve
+) -> systems.Report:
+    samples = shown(task.openings[split], {name: texts for name, (texts, _) in measured.items()}, task.vocabulary)
+    return systems.Report(
+        {name: figures for name, (_, figures) in measured.items()},
+        sizes={name: len(set(rows)) for name, rows in task.openings.items()},
+        samples=samples,
+        not_shares=("reward", "kl", "tokens"),
+        legend=f"{LEGEND} {task.legend} {RULE}",
+        details=plan | task.details | dict(tries=task.tries, samples=samples, rule=RULE),
+        curve=curve.points,
+    )

@@ -4,11 +4,10 @@ import random
 from statistics import fmean
 
 from support.corpora.dialogues import FOODS, Dialogue, Turn, bare, toy_replies, written
-from support.measures.language_model import LanguageModel, perplexity
+from support.measures.coherence import Exchange, Judge, checks
 
 MOST_TURNS = 8
 OVERLAP = 0.8  # a reply repeats a turn if they share more than this part of all their words
-JUDGED = 250  # replies of each system that the language model reads
 
 
 def repeats(reply: Turn, turn: Turn) -> bool:
@@ -40,31 +39,32 @@ def noise(dialogues: list[Dialogue], spoken: list[str]) -> list[Dialogue]:
     return [[dialogue[0], *(random.choices(spoken, k=5) for _ in range(MOST_TURNS))] for dialogue in dialogues]
 
 
-def judged_by_rule(exchanges: list[tuple[Turn, Turn]]) -> dict[str, float]:
+def judged_by_rule(exchanges: list[Exchange]) -> dict[str, float]:
     """On the toy: the share of the replies that its people might have given to the turn before."""
     return dict(fitting=fmean(" ".join(reply) in toy_replies(turn) for turn, reply in exchanges))
 
 
-def judged_by_model(exchanges: list[tuple[Turn, Turn]], judge: LanguageModel) -> dict[str, float]:
-    """Coherence is how much likelier a reply is after its own turn than after another's, in nats for each token."""
-    drawn = random.Random(0).sample(exchanges, min(JUDGED, len(exchanges)))
-    prompts = [f"A: {written(turn)}\nB:" for turn, _ in drawn]
-    replies = [f" {written(reply)}" for _, reply in drawn]
-    own = judge.log_probs(list(zip(prompts, replies)))
-    other = judge.log_probs(list(zip(prompts[1:] + prompts[:1], replies)))
-    return dict(coherence=fmean(fmean(a) - fmean(b) for a, b in zip(own, other)), perplexity=perplexity(own))
+def exchanges_of(dialogues: list[Dialogue], dull: list[Turn]) -> list[Exchange]:
+    """The replies that count, each with the turn before it."""
+    return [(dialogue[t], dialogue[t + 1]) for dialogue in dialogues for t in range(turns(dialogue, dull))]
 
 
-def figures(dialogues: list[Dialogue], dull: list[Turn], judge: LanguageModel | None) -> dict[str, float]:
+def figures(dialogues: list[Dialogue], dull: list[Turn], judge: Judge | None) -> dict[str, float]:
     """Variety is that of the first replies, so that every system has as many. The rest are of the turns that count."""
     counts = [turns(dialogue, dull) for dialogue in dialogues]
     first_replies = [reply for dialogue in dialogues for reply in dialogue[1:2]]
     found = dict(turns=fmean(counts), distinct1=distinct(first_replies, 1), distinct2=distinct(first_replies, 2))
-    exchanges = [(dialogue[t], dialogue[t + 1]) for dialogue, count in zip(dialogues, counts) for t in range(count)]
+    exchanges = exchanges_of(dialogues, dull)
     if exchanges:
         found["words"] = fmean(len(bare(reply)) for _, reply in exchanges)
-        found |= judged_by_model(exchanges, judge) if judge else judged_by_rule(exchanges)
+        found |= dict(coherence=fmean(judge(exchanges))) if judge else judged_by_rule(exchanges)
     return found
+
+
+def checks_of(judge: Judge, talks: list[Dialogue], dull: list[Turn]) -> dict[str, dict[str, float]]:
+    """What the judge makes of false replies to people's turns."""
+    spoilt = checks(exchanges_of(talks, dull))
+    return {name: dict(coherence=fmean(judge(exchanges))) for name, exchanges in spoilt.items()}
 
 
 TOPICS = dict(toy=FOODS[:4], dialogues=["weather", "breakfast", "movie", "vacation"])  # of the samples
@@ -98,6 +98,6 @@ LEGEND = (
 )
 TOY_LEGEND = "fitting: the replies that the toy's people might have given."
 DAILY_LEGEND = (
-    f"distilgpt2 reads {JUDGED} replies for each row. coherence: how much likelier it finds a reply after its own turn "
-    "than after another's, in nats for each token."
+    "coherence: a trained judge's belief that a person gave the reply. The last three rows check that judge, with "
+    "people's turn said again, its last words after 'Right', and a reply from another dialogue."
 )

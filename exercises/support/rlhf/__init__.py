@@ -1,1 +1,1 @@
-"""What assignment 12 trains, and what it trains against: a small GPT, and a skim agent as its reward model."""
+"""What assignments 12 and 13 train, and what they train against: a small GPT, and a skim agent as a reward model."""

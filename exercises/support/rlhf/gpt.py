@@ -40,9 +40,14 @@ class Past:
     def __init__(self) -> None:
         self.pairs: Tensor | None = None  # (2, B, heads, tokens so far, W / heads)
 
-    def extended(self, pairs: Tensor) -> Tensor:
+    def attend(self, parts: Tensor, heads: int) -> Tensor:
+        """(B, tokens, W) What each new token hears, from their queries, keys and values (B, tokens, 3W)."""
+        parts = parts.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)  # (3, B, heads, tokens, W / heads)
+        queries, pairs = parts[0], parts[1:]
         self.pairs = pairs if self.pairs is None else torch.cat([self.pairs, pairs], 3)
-        return self.pairs
+        keys, values = self.pairs
+        heard = F.scaled_dot_product_attention(queries, keys, values, is_causal=queries.shape[2] > 1)
+        return heard.transpose(1, 2).flatten(2)
 
     def repeat(self, group: int) -> None:
         assert self.pairs is not None
@@ -64,16 +69,14 @@ class Block(nn.Module):
     def forward(self, states: Tensor, past: Past) -> Tensor:
         """`states` are those of a text from its start, or of the one token that follows `past`."""
         with torch.autocast("cpu", torch.bfloat16, enabled=self.in_bfloat16):
-            states = states + self.attention(self.before_attention(states), past)
+            states = states + self.mix(past.attend(self.parts(states), self.heads))
             inner = F.gelu(self.widen(self.before_mlp(states)), approximate="tanh")
             return states + self.narrow(inner)
 
-    def attention(self, states: Tensor, past: Past) -> Tensor:
-        parts = self.attend(states).unflatten(2, (3, self.heads, -1))
-        parts = parts.permute(2, 0, 3, 1, 4)  # (3, B, heads, tokens, W / heads) queries, keys and values
-        keys, values = past.extended(parts[1:])
-        heard = F.scaled_dot_product_attention(parts[0], keys, values, is_causal=states.shape[1] > 1)
-        return self.mix(heard.transpose(1, 2).flatten(2))
+    def parts(self, states: Tensor) -> Tensor:
+        """Each token's query, key and value, side by side."""
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.in_bfloat16):
+            return self.attend(self.before_attention(states))
 
 
 class GPT(nn.Module):

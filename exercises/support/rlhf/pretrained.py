@@ -2,7 +2,7 @@
 
 import torch
 
-from support.measures.language_model import LanguageModel
+from support import hub
 from support.rlhf.gpt import GPT, Shape
 from support.rlhf.vocabulary import Vocabulary
 
@@ -16,16 +16,20 @@ LAYERS = {  # of a block: our name, and GPT-2's
 }
 
 
-@torch.no_grad()  # it only copies
 def distilgpt2(wanted: list[str], tokens: int, longest: int) -> tuple[GPT, Vocabulary]:
     """Its vocabulary has `tokens` at most: PAD, END, and the first of the `wanted` pieces that are one token long."""
-    loaded = LanguageModel()
-    theirs = loaded.model.base_model
+    loaded = hub.distilgpt2()
     encoded = loaded.tokenizer(wanted).input_ids
     whole = [(piece, ids[0]) for piece, ids in zip(wanted, encoded) if len(ids) == 1][: tokens - 2]
     (line_break,) = loaded.tokenizer.encode("\n")  # END: a text is over where its paragraph is
     rows = [line_break, line_break, *(row for _, row in whole)]
+    return as_gpt(loaded, rows, longest), Vocabulary([piece for piece, _ in whole])
 
+
+@torch.no_grad()  # it only copies
+def as_gpt(loaded: hub.Loaded, rows: list[int], longest: int) -> GPT:
+    """`rows` has the loaded model's number for each of the GPT's tokens."""
+    theirs = loaded.model.base_model
     model = GPT(Shape(len(rows), longest, theirs.config.n_embd, theirs.config.n_head, theirs.config.n_layer))
     model.embedding.weight.copy_(theirs.wte.weight[rows])
     model.places.weight.copy_(theirs.wpe.weight[:longest])
@@ -35,4 +39,4 @@ def distilgpt2(wanted: list[str], tokens: int, longest: int) -> tuple[GPT, Vocab
             layer = their_block.get_submodule(their_name)
             turned = layer.weight.t()  # GPT-2 keeps a matrix as (inputs, outputs)
             our_block.get_submodule(our_name).load_state_dict(dict(weight=turned, bias=layer.bias))
-    return model, Vocabulary([piece for piece, _ in whole])
+    return model

@@ -1,4 +1,4 @@
-"""All that is ready before the reinforcement learning starts, on the toy and on IMDB."""
+"""All that is ready before the tuning starts, on the toy and on IMDB."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -49,6 +49,7 @@ def pretrained_toy_model(seed: int) -> GPT:
     texts = systems.batches(reviews.toy(32 * PRETRAINING, seed), 32, lambda text: 0, seed)
     batches = (vocabulary.encode(part, ended=True) for part in texts)
     systems.fit("pretraining", model, next_token_loss, batches, PRETRAINING, rate=1e-2)
+    del model.earlier_updates  # so that the learning curves start at 0, as they do with distilgpt2
     return model
 
 
@@ -94,3 +95,7 @@ def imdb(seed: int) -> Task:
         legend=IMDB_LEGEND,
         details=dict(shape=reference.shape._asdict(), precision=precision, reward_model=reward_model.figures),
     )
+
+
+def for_dataset(name: str, seed: int) -> Task:
+    return toy(pretrained_toy_model(seed)) if name == "toy" else imdb(seed)

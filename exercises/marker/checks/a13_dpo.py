@@ -1,0 +1,82 @@
+from typing import Any
+
+import torch
+from support.rlhf import tasks
+from torch import Tensor
+
+from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
+from marker.draw import Draw
+from marker.exact import Inputs, exact, gradient, tracked
+from marker.learning import negated
+from marker.system_learning import SystemLearning, Trained
+
+
+@exact(logits_and_texts, of=["text_log_probs"])
+def a_continuations_log_probability_is_the_sum_of_its_tokens(
+    student: Any, tokens: Tensor, start: int, logits: Tensor
+) -> Inputs:
+    logits = tracked(logits)
+    log_probs = student.text_log_probs(logits, tokens, start)
+    return {"the log-probabilities": log_probs, "their gradient by the logits": gradient(log_probs, logits)}
+
+
+def rewards_of_pairs(draw: Draw) -> Inputs:
+    winning, losing = draw.numbers(2, draw.count()) * draw.choice([1, 1, 100])
+    return dict(winning=winning, losing=losing)
+
+
+@exact(rewards_of_pairs, of=["bradley_terry_loss"])
+def bradley_terry_wants_the_winner_ahead(student: Any, winning: Tensor, losing: Tensor) -> Inputs:
+    winning, losing = tracked(winning), tracked(losing)
+    loss = student.bradley_terry_loss(winning, losing)
+    by_each = {"its gradient by the winners' rewards": gradient(loss, winning)}
+    return {"the loss": loss} | by_each | {"its gradient by the losers' rewards": gradient(loss, losing)}
+
+
+def own_and_reference_log_probs(draw: Draw) -> Inputs:
+    log_probs, reference_log_probs = draw.numbers(2, draw.count(), high=0)
+    return dict(log_probs=log_probs, reference_log_probs=reference_log_probs, beta=draw.fraction())
+
+
+@exact(own_and_reference_log_probs, of=["implicit_rewards"])
+def the_implicit_reward_is_what_the_policy_adds_to_the_reference(
+    student: Any, log_probs: Tensor, reference_log_probs: Tensor, beta: float
+) -> Inputs:
+    log_probs = tracked(log_probs)
+    rewards = student.implicit_rewards(log_probs, reference_log_probs, beta)
+    return {"the rewards": rewards, "their gradient by the log-probabilities": gradient(rewards, log_probs)}
+
+
+def a_batch_and_logits(draw: Draw) -> Inputs:
+    rows = draw.count(2)
+    written = texts(draw, rows)
+    winners, losers = torch.tensor([draw.sample(range(rows), 2) for _ in range(draw.count())]).T
+    pairs = dict(reference_log_probs=draw.numbers(rows, high=0), winners=winners, losers=losers)
+    return written | pairs | dict(logits=logits_for(draw, written["tokens"]), beta=draw.fraction())
+
+
+@exact(a_batch_and_logits, cases=60, of=["dpo_loss"])
+def dpo_fits_the_implicit_rewards_to_the_pairs(student: Any, logits: Tensor, beta: float, **batch: Any) -> Inputs:
+    logits = tracked(logits)
+    loss = student.dpo_loss(logits, student.Batch(**batch), beta)
+    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+
+
+# ---- Learning
+
+LEAST_POSITIVE = {"dpo": 0.7}
+PARTS = ["text_log_probs", "bradley_terry_loss", "implicit_rewards", "dpo_loss"]
+
+CHECKS = [
+    a_continuations_log_probability_is_the_sum_of_its_tokens,
+    bradley_terry_wants_the_winner_ahead,
+    the_implicit_reward_is_what_the_policy_adds_to_the_reference,
+    dpo_fits_the_implicit_rewards_to_the_pairs,
+    SystemLearning(
+        "dpo learns the toy and stays near the reference",
+        train,
+        untrained=lambda module, seed: tasks.untrained_toy_model(),
+        stages={"pretraining": Trained(), "dpo": Trained("pretraining", dict.fromkeys(PARTS, negated))},
+        miss=lambda module, networks, seed: misses_the_mark(LEAST_POSITIVE, networks, seed),
+    ),
+]

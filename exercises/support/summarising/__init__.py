@@ -1,0 +1,1 @@
+"""What assignment 9 adds for real news: a pretrained start, and a beam search."""

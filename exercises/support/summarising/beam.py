@@ -1,0 +1,44 @@
+"""Beam search: several headlines for a text grow side by side, and at each step only the likeliest few go on.
+
+Shapes are as in seq2seq.py, with K headlines for each text. Those of one text are neighbours in the batch.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import skim
+from support.seq2seq import END, NEVER, PAD, Encoded, Seq2Seq
+
+
+@torch.no_grad()  # a test must teach nothing
+def search(model: Seq2Seq, encoded: Encoded, width: int) -> Tensor:
+    """(B, T) For each text, a headline with no word twice, and with the best mean log π that the beam finds.
+
+    A sum of log π would favour the shortest headline. Paulus et al. forbid a run of three words to come twice, in
+    summaries ten times as long.
+    """
+    texts = len(encoded.words)
+    encoded = encoded.repeated(width)
+    choices = F.pad(model.choices(encoded), (0, 1), value=PAD)  # (B·K, A + 1) a headline that is over takes PAD
+    words = torch.full((texts * width, 1), END)  # which stands before the first word
+    states = encoded.summary[:, None]
+    totals = torch.tensor([0] + [NEVER] * (width - 1)).repeat(texts)  # (B·K,) Σ log π. All start alike, so one counts.
+    over = torch.zeros(texts * width, dtype=torch.bool)
+    for _ in range(model.shape.longest):
+        policy, states = model.advance(encoded, words[:, -1], states)
+        used = (choices[:, :-1, None] == words[:, None, 1:]).any(2)
+        going_on = policy.masked_fill(used | over[:, None], NEVER)
+        staying = torch.where(over, 0, NEVER)
+        candidates = totals[:, None] + torch.cat([going_on, staying[:, None]], 1)  # (B·K, A + 1)
+        lengths = (words[:, 1:] != PAD).sum(1) + ~over
+        best = (candidates / lengths[:, None]).view(texts, -1).topk(width).indices  # (B, K)
+        rows = (best // choices.shape[1] + width * torch.arange(texts)[:, None]).flatten()
+        columns = (best % choices.shape[1]).flatten()
+        totals = skim.pick(candidates[rows], columns)
+        words = torch.cat([words[rows], skim.pick(choices, columns)[:, None]], 1)
+        states = states[rows]
+        over = words[:, -1] <= END
+        if over.all():
+            break
+    return words[::width, 1:]  # topk puts the best first

@@ -1,0 +1,129 @@
+"""A pretrained GPT with the methods of `Seq2Seq`, so that the same rewards and losses serve both.
+
+To encode a text is to read it, and a reply is its next line. As in assignment 12, only the top block learns. The blocks
+below it are frozen, so all the talkers share them, and share what they made of the latest texts.
+
+Shapes are as in seq2seq.py, with W the GPT's width.
+"""
+
+import copy
+from collections import OrderedDict
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+import skim
+from support.rlhf.gpt import GPT
+from support.seq2seq import END, PAD, Chooser, Encoded
+from support.talking.ragged import RaggedPast, spread
+
+REMEMBERED = 600  # texts. The three rewards read each one several times.
+
+
+class Size(NamedTuple):
+    spoken: int  # the first tokens, from END on, can be written. Any token can be read.
+    longest: int  # steps in an episode, at most
+
+
+def previous(tokens: Tensor) -> Tensor:
+    """(B, T) The token before each place. An END stands before the first, and a text's own END before its reply."""
+    return F.pad(tokens[:, :-1], (1, 0), value=END)
+
+
+class Base:
+    """The frozen part of a GPT."""
+
+    def __init__(self, gpt: GPT) -> None:
+        self.gpt = gpt.requires_grad_(False)
+        self.remembered: OrderedDict[tuple[int, ...], tuple[Tensor, Tensor]] = OrderedDict()
+
+    def __deepcopy__(self, memo: dict) -> "Base":
+        return self
+
+    def states(self, tokens: Tensor, real: Tensor, first: Tensor, pasts: list[RaggedPast]) -> Tensor:
+        """(n, W) Below the top block, for the `real` ones of `tokens` (B, T). Each row starts at its place `first`."""
+        places = first[:, None] + torch.arange(tokens.shape[1])
+        states = self.gpt.embedding(tokens[real]) + self.gpt.places(places[real])
+        for block, past in zip(self.gpt.lower, pasts):
+            states = block(states, past.expect(real))
+        return states
+
+    def read(self, texts: Tensor) -> tuple[Tensor, Tensor]:
+        """The states (n, W) of the texts' real tokens, and the frozen blocks' keys and values (B, L, blocks, 2W)."""
+        keys = [tuple(token for token in row if token != PAD) for row in texts.tolist()]
+        unread = {key: row for row, key in enumerate(keys) if key not in self.remembered}
+        if unread:
+            self.remembered.update(zip(unread, self.read_afresh(texts[list(unread.values())])))
+        states, pairs = zip(*(self.remembered[key] for key in keys))
+        for key in keys:
+            self.remembered.move_to_end(key)
+        while len(self.remembered) > REMEMBERED:
+            self.remembered.popitem(last=False)
+        return torch.cat(states), spread(torch.cat(pairs), texts != PAD)
+
+    def read_afresh(self, texts: Tensor) -> list[tuple[Tensor, Tensor]]:
+        real = texts != PAD
+        nothing = torch.zeros(len(texts), 0, 2 * self.gpt.shape.width)
+        pasts = [RaggedPast(nothing, real[:, :0]) for _ in self.gpt.lower]
+        states = self.states(previous(texts), real, torch.zeros(len(texts), dtype=torch.long), pasts)
+        pairs = torch.stack([past.pairs[real] for past in pasts], 1)
+        lengths = real.sum(1).tolist()
+        return list(zip(states.split(lengths), pairs.split(lengths)))
+
+
+class Talker(nn.Module):
+    def __init__(self, base: Base, size: Size) -> None:
+        super().__init__()
+        self.base = base
+        self.size = size
+        self.top = copy.deepcopy(base.gpt.top).requires_grad_()
+        self.temperature = 1.0
+
+    def at_temperature(self, temperature: float) -> Self:
+        twin = copy.copy(self)
+        twin.temperature = temperature
+        return twin
+
+    def encode(self, texts: Tensor) -> Encoded:
+        """Its `states` are the frozen blocks' keys and values, and its `keys` are the top block's."""
+        real = texts != PAD
+        states, pairs = self.base.read(texts)
+        own_pairs = spread(self.top.parts(states)[:, states.shape[1] :], real)
+        vectors = spread(F.layer_norm(states, states.shape[1:]), real)
+        return Encoded(texts, pairs, own_pairs, vectors.sum(1) / real.sum(1, keepdim=True))
+
+    @torch.no_grad()  # a choice has no gradient
+    def write(self, encoded: Encoded, choose: Chooser) -> Tensor:
+        pasts = self.pasts(encoded)
+        first = (encoded.words != PAD).sum(1)
+        words = torch.full((len(first), 1 + self.size.longest), PAD)
+        words[:, 0] = END
+        going = torch.ones(len(first), dtype=torch.bool)
+        for step in range(self.size.longest):
+            policy = self.policy(words[:, step, None], going[:, None], first + step, pasts)
+            words[going, step + 1] = END + choose(policy)
+            going = words[:, step + 1] > END
+            if not going.any():
+                break
+        return words[:, 1 : step + 2]
+
+    def log_probs(self, encoded: Encoded, words: Tensor) -> Tensor:
+        """(B, T) As in `Seq2Seq`, it is 0 at PAD and at a token that is no choice."""
+        real = words != PAD
+        policy = self.policy(previous(words), real, (encoded.words != PAD).sum(1), self.pasts(encoded))
+        columns = words[real] - END
+        is_a_choice = columns < self.size.spoken
+        return spread(skim.pick(policy, columns * is_a_choice) * is_a_choice, real)
+
+    def pasts(self, encoded: Encoded) -> list[RaggedPast]:
+        return [RaggedPast(pairs, encoded.words != PAD) for pairs in [*encoded.states.unbind(2), encoded.keys]]
+
+    def policy(self, tokens: Tensor, real: Tensor, first: Tensor, pasts: list[RaggedPast]) -> Tensor:
+        """(n, spoken) log π of what comes after each of the `real` ones of `tokens` (B, T)."""
+        gpt = self.base.gpt
+        states = self.base.states(tokens, real, first, pasts[:-1])
+        final = gpt.norm(self.top(states, pasts[-1].expect(real)))
+        logits = F.linear(final, gpt.embedding.weight[END : END + self.size.spoken])
+        return (logits / self.temperature).log_softmax(1)

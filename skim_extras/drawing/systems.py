@@ -1,0 +1,61 @@
+"""The runs of assignments 9 to 13, each of which trains several systems: their curves, and reward against KL."""
+
+from typing import Any
+
+import numpy  # comes with matplotlib
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+from skim import Figures
+
+from .lines import Line, measures_of
+from .views import add_legend, draw_seeds, new_figure
+
+COLUMNS = 2  # of panels
+LINEAR_KL = 10  # nats. Past this the axis is logarithmic, or a policy with no leash would squeeze the rest.
+
+
+def curves(lines: list[Line]) -> Any:
+    """A panel for each measure. A line is drawn in those that its system has."""
+    measures = list(dict.fromkeys(name for line in lines for name in measures_of(line.runs[0])))
+    rows = -(-len(measures) // COLUMNS)
+    figure, palette = new_figure(lines, 0.4 + 3 * rows)
+    figure.suptitle("Training, measured on validation texts")
+    handles = {}
+    for place, measure in enumerate(measures, 1):
+        panel = figure.add_subplot(rows, COLUMNS, place)
+        for index, line in enumerate(lines):
+            measured = [[point for point in run["curve"] if measure in point] for run in line.runs]
+            if any(measured):
+                handles[index] = draw_seeds(panel, [points for points in measured if points], measure, palette(index))
+        panel.set(title=measure, xlabel="update")
+        panel.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        panel.grid(alpha=0.3)
+    key = "Band: lowest to highest run." if any(len(line.runs) > 1 for line in lines) else ""
+    add_legend(figure, [handles[index] for index in range(len(lines))], lines, key)
+    return figure
+
+
+def reward_against_kl(lines: list[Line]) -> Any:
+    figure, palette = new_figure(lines, 5)
+    panel = figure.subplots()
+    handles = []
+    for index, line in enumerate(lines):
+        by_update: dict[int, list[tuple[float, float]]] = {}
+        for point in points_of(line.runs):
+            by_update.setdefault(point["update"], []).append((point["kl"], point["reward"]))
+            panel.scatter(point["kl"], point["reward"], s=10, color=palette(index), alpha=0.5)
+        means = numpy.array([numpy.mean(by_update[update], axis=0) for update in sorted(by_update)])
+        handles += panel.plot(*means.T, "o-", color=palette(index))
+    if max(point["kl"] for line in lines for point in points_of(line.runs)) > 2 * LINEAR_KL:
+        panel.set_xscale("symlog", linthresh=LINEAR_KL, linscale=2)
+        panel.set_xticks([0, 2, 4, 6, 8, 10, 20, 50, 100])
+        panel.xaxis.set_major_formatter(ScalarFormatter())
+    panel.set(title="Reward against KL during training, on validation texts", ylabel="reward")
+    panel.set(xlabel="KL from the reference, in nats a continuation")
+    panel.grid(alpha=0.3)
+    add_legend(figure, handles, lines, "Large dot: the mean at one point of training. Small dot: one run.")
+    return figure
+
+
+def points_of(runs: list[Figures]) -> list[Figures]:
+    return [point for run in runs for point in run["curve"]]

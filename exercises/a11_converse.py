@@ -5,7 +5,8 @@ Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning 
          support/seq2seq.py, and the toy in support/corpora/dialogues.py.
 Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
          Li et al.: https://arxiv.org/abs/1606.01541
-Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues` about 13 minutes.
+Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues`
+         about 30 minutes.
 Mark     Every check passes. On the toy, dialogues last 0.9 turns after stage 2 and 6 after stage 3, with 90% fitting.
 
 The state is the last two turns, p and q, and an action is a whole reply a. A model that copies people learns that a
@@ -24,9 +25,11 @@ Stage 1 is supervised. Stage 2, mutual information, rewards single replies with 
 turns at first and 5 at the end, and a reply gets the credit for all the r from its own turn on.
 
 Departures from the slides
-- Small GRUs, trained for minutes on DailyDialog's short turns. Tests take the likeliest word at each step.
+- On the toy the agents are small GRUs. On DailyDialog's short turns they are distilgpt2, of which only the top block
+  learns, and N counts its tokens. See support/talking/. Tests take the likeliest word at each step.
 - The slides' r3 has no cap and κ = 0, which do for the toy. On real text that pays more for a stock phrase, which is
-  likely after any turn, than for a reply that fits this one. The cap limits the pay for echoing a word over and over.
+  likely after any turn, than for a reply that fits this one. The cap limits the pay for echoing the turn. x′ is simply
+  another row of the batch, which adds some noise to r3.
 - All turns' vectors share a large part, which would put every cosine near 1. So r2 takes off their average, h̄. A cosine
   can then be negative, so it has a floor.
 - Stages 2 and 3 keep some of the supervised loss, and have a baseline. On DailyDialog they sample at a low temperature,
@@ -38,9 +41,10 @@ Questions
 2. Set λ1 to 0 on the toy, and then λ2. What is each reward for?
 3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` and `best of 8` outlast `rl`, with no RL at all. Which
    columns tell them apart, and what does each cost? Why would r3 itself be the wrong judge of coherence?
-4. After "Bye.", the forward model is nearly sure of another "Bye.". What does that do to r1? Propose a better r1.
+4. Suppose that after "Bye." the forward model is sure of another "Bye.". What does that do to r1? Propose a better r1.
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
-6. On DailyDialog, treble the later rate and cut `anchor` to 0.1. Read the samples. Why do the rewards allow that?
+6. On DailyDialog, read the replies that end `rl`'s dialogues. Many say again what the other agent has just said. What
+   do r2 and r3 give such a reply? How can stage 3 still learn to avoid it?
 """
 
 import copy
@@ -110,14 +114,14 @@ PLANS = {
         dull=["I don't know.", "I have no idea.", "I see.", "I'm sorry.", "Thank you.", "OK.", "Yes.", "No."],
         lam=0.5,
         kappa=0.9,
-        cap=0.25,
+        cap=0.15,
         floor=0.4,
         weights=(0.5, 2.0, 1.0),
         temperature=0.5,
         anchor=0.1,
         batch_size=32,
         starts=8,
-        updates=(260, 8, 48),
+        updates=(260, 4, 48),
         rates=(1e-3, 4e-4),
     ),
 }
@@ -285,9 +289,11 @@ def batches(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int
     """Of the replies that are short enough for an agent to write."""
     rows = []
     for talk in talks:
-        heard = [[], *(vocabulary.encode(dialogues.ending(turn, plan.shape.longest - 1)) for turn in talk)]
-        short = [t for t in range(1, len(talk)) if max(len(talk[t]), len(heard[t + 1])) < plan.shape.longest]
-        rows += [heard[t - 1 : t + 2] for t in short]
+        heard = [vocabulary.encode(dialogues.ending(turn, plan.shape.longest - 1)) for turn in talk]
+        for t in range(1, len(talk)):
+            own = heard[t - 2] if t > 1 else []
+            if max(len(talk[t]), len(heard[t])) < plan.shape.longest:  # in words, and in the vocabulary's tokens
+                rows.append([own, heard[t - 1], heard[t]])
     for update, part in enumerate(systems.batches(rows, plan.batch_size, lambda row: len(row[2]), seed)):
         own, other, replies = map(list, zip(*part))
         yield Batch(State(own, other), replies, update)
@@ -385,7 +391,8 @@ def best_of(speak: Speaker, reward: Reward, state: State) -> Turns:
 def converse(speak: Speaker, talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan) -> list[Dialogue]:
     """From the first turn of each of `talks`, two like speakers go on until a reply is dull or a repeat."""
     dull = [dialogues.words(text) for text in plan.dull]
-    made = alive = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
+    made = [[dialogues.ending(talk[0], plan.shape.longest - 1)] for talk in talks]
+    alive = list(made)  # those that still grow
     state = alone([vocabulary.encode(opening) for (opening,) in made])
     for turn in progress_bar(range(conversation.MOST_TURNS), "talking"):
         replies = speak(state)
@@ -425,12 +432,18 @@ def experiment(options: systems.Options) -> systems.Report:
     def talk(model: Model, talks: list[Dialogue]) -> list[Dialogue]:
         return converse(speaker(model), talks, vocabulary, plan)
 
-    curve = systems.Curve(lambda model: conversation.figures(talk(model, splits["validation"][:FEW]), dull, judge), 4)
+    def probe(model: Model) -> dict[str, float]:
+        return conversation.figures(talk(model, splits["validation"][:FEW]), dull, judge)
+
+    curve = systems.Curve(probe, parts=4)
     critics = train_critics(splits["train"], vocabulary, plan, options.seed, curve)
     models = train(splits["train"], vocabulary, critics, plan, options.seed, curve)
 
     talks = splits[options.split][:TESTED]
-    others = yardsticks(models["seq2seq"], critics, talks, vocabulary, plan)
+    without_rl = yardsticks(models["seq2seq"], critics, talks, vocabulary, plan)
+    others = {name: conversation.figures(made, dull, judge) for name, made in without_rl.items()}
+    for variety in "distinct1", "distinct2":  # fewer replies look more varied
+        del others[f"best of {TRIES}"][variety]
     checks = conversation.checks_of(judge, talks, dull) if judge else {}
     openings = [dialogues.ending(dialogue[0], plan.shape.longest - 1) for dialogue in splits[options.split]]
     picked = conversation.for_a_classroom(openings, conversation.TOPICS[options.dataset])
@@ -442,7 +455,7 @@ def experiment(options: systems.Options) -> systems.Report:
         not_shares=("turns", "words"),
         legend=conversation.LEGEND + (conversation.TOY_LEGEND if on_toy else conversation.DAILY_LEGEND),
         details=dict(plan._asdict(), shape=plan.shape._asdict(), dull=len(dull)),
-        yardsticks={name: conversation.figures(theirs, dull, judge) for name, theirs in others.items()} | checks,
+        yardsticks=others | checks,
         curve=curve.points,
     )
 

@@ -13,7 +13,8 @@ r without straying far from the reference π_ref, which is the model as it was b
     J = E[r] − β·KL(π ‖ π_ref)
 
 But here nobody gives the learner r. It gets pairs of continuations of one opening, each with a winner y_w and a loser
-y_l. The Bradley-Terry model says how rewards would explain those verdicts, and so gives a loss for any guess at them:
+y_l. The Bradley-Terry model says how rewards would explain those verdicts, and so gives a loss for any guess at them.
+In it σ is the sigmoid.
 
     p(y_w beats y_l) = σ(r(y_w) − r(y_l))          L_bt = − log σ(r(y_w) − r(y_l))
 
@@ -23,7 +24,8 @@ best one for some reward, its implicit reward. Direct preference optimisation, D
 
     r̂(y) = β·(log π(y) − log π_ref(y))          L_dpo = − log σ(r̂(y_w) − r̂(y_l))
 
-log π(y) is the sum of its tokens' log π. That counts END, and neither the prompt nor any padding.
+log π(y) is the sum of its tokens' log π. That counts END, and neither the prompt nor any padding. Verdicts say nothing
+of r's scale, so this β can't be compared with assignment 12's.
 
 Before training starts, the reference writes a group of continuations for each opening, and assignment 12's reward model
 ranks them. It stands in for people. The table's `positive` comes from a judge that no training sees.
@@ -35,11 +37,11 @@ Departures from the paper
 Questions
 1. Solve π(y) = π_ref(y)·exp(r(y) / β) / Z(x) for r. Why may r̂ leave out Z(x)? Could a pair then have two openings?
 2. Why does DPO need no sampling in training, when RLOO does? What does it never get to see, as a result?
-3. What is L_dpo before the first update? Work out its gradient. Which pairs count most in it?
+3. What is L_dpo before the first update? Work out its gradient at any later point. Which pairs count most in it?
 4. Our ranking is never in doubt: the higher score always wins. To what does L_dpo then drive r̂(y_w) − r̂(y_l), and what
    does that leave of β's leash? Treble the toy's `passes`, and see.
-5. Draw your run beside one of assignment 12, with `python -m skim_extras.plot RUN RUN --view kl --out kl.png`. Which
-   method earns most at a KL of 4 on IMDB? Why is that a fairer test than the tables' last rows?
+5. Run this and assignment 12 with `--dataset imdb` and one seed. Then `python -m skim_extras.plot RUN RUN --view kl
+   --out kl.png` draws both. Which method earns most at a KL of 4? Why is that a fairer test than the tables' rows?
 """
 
 import copy
@@ -57,6 +59,7 @@ from support.rlhf.gpt import GPT, PAD
 from support.rlhf.tasks import Task
 from torch import Tensor
 
+import skim
 from skim_extras.helpers import progress_bar
 
 
@@ -147,12 +150,14 @@ def preferences(task: Task, plan: Plan, seed: int) -> list[Batch]:
         winners, losers = ranked_pairs(scores, plan.group)
         if len(winners) > 0:
             batches.append(Batch(tokens, prompts.shape[1], log_probs.sum(1), winners, losers, states))
+    if not batches:
+        raise skim.SkimError("no group has two different scores, so there are no pairs: raise `group` or `batches`")
     return batches
 
 
 def reshuffled(batches: list[Batch], seed: int) -> Iterator[Batch]:
     shuffler = random.Random(seed)
-    while batches:
+    while True:
         yield from shuffler.sample(batches, len(batches))
 
 

@@ -5,7 +5,8 @@ Reading  The lecture's slides on Paulus et al. (2017), "A Deep Reinforced Model 
          support/seq2seq.py, and the toy in support/corpora/headlines.py.
 Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
          Paulus et al.: https://arxiv.org/abs/1705.04304
-Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines` about 7 minutes.
+Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines`
+         about 25 minutes.
 Mark     Every check passes. On the toy `ml` writes as an editor would, and `rl` and `mixed` reach a ROUGE-L of 45%.
 
 An episode writes a headline y for a text x, a word at a time. Teacher forcing makes the editor's headline y* likelier.
@@ -19,18 +20,21 @@ REINFORCE, as skim does. The baseline is self-critical: the reward of ŷ, which 
 The sums count the step that writes END. This γ is no discount: there is none.
 
 Departures from the slides
-- Small GRUs with no pretrained vectors, trained for minutes to write a headline from a news item's first 30 words.
+- Small GRUs, trained for minutes to write a headline from a news item's first 30 words. On news they start from T5's
+  word vectors, and also read what its frozen encoder makes of the text. See support/summarising/.
 - Few words can be generated. A word of y* that can be neither generated nor copied adds nothing to L_ml.
 - The decoder is also told where in the text its last word stands.
-- Tests take the likeliest word at each step, with no beam and no rule against repeats.
-- People scored the slides' readability. Here a program counts repeated words, and takes a language model's perplexity.
+- On news, tests use a beam that forbids a word to come twice. Training, and the toy's test, have neither.
+- People scored the slides' readability. Here a program does, which has learned to tell editors' headlines from spoilt
+  ones.
 
 Questions
 1. From `EDITORS`, work out the toy's expected ROUGE-L for each editor's headline. Why does `ml` write the worst one?
    Find a headline that beats them all, and that no editor would write.
 2. When is the gradient of L_rl zero for a text? Why can't training begin with L_rl?
-3. With `--dataset headlines`, which system scores highest, and which repeats itself most? Why doesn't ROUGE-L stop it?
-4. Compare the perplexities with the editors' own. What does this measure see, and what does it miss?
+3. With `--dataset headlines`, read `rl`'s headlines beside `ml`'s. Which words has it given up? Why does ROUGE-L pay
+   for that, and what keeps `mixed` from doing the same?
+4. Compare `readable` with the editors' own. What does this judge see, and what can't it see?
 5. `ml` makes as many updates as `rl` does. What would a comparison without those leave open? What is still unequal?
 6. `no_intra` is `ml` without either kind of intra-attention. Which column should show that most? Does it?
 """
@@ -332,8 +336,9 @@ def experiment(options: systems.Options) -> systems.Report:
     written |= {name: summarise(model, stories, vocabulary, plan.beam) for name, model in models.items()}
     how_it_reads = partial(readability.figures, stories=stories, judge=judge)
     figures = {name: rouge(ours, stories) | how_it_reads(ours) for name, ours in written.items()}
-    for name in models if plan.beam else ():
-        figures[name] |= unaided(models[name], stories, vocabulary)
+    if plan.beam:
+        for name, model in models.items():
+            figures[name] |= unaided(model, stories, vocabulary)
     editors = [story.headline for story in stories]
     chance = random.Random(0)
     shuffled = [readability.shuffled(headline, chance) for headline in editors]

@@ -86,38 +86,37 @@ def method(results: Results, task: str) -> str:
 def summarise(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "summarise").items():
-        means = [percent(runs, figure) if figure in runs[0] else "" for figure in ("rouge1", "rouge2")]
-        reading = [percent(runs, "repeated"), f"{mean(runs, 'perplexity'):.0f}"]
-        slides = [f"{figure:.2f}" for figure in SLIDES_SUMMARIES.get(name.strip("`"), ())] or ["", ""]
-        rows.append([name, *means, seeds_of(runs, "rougeL"), *reading, *slides])
-    header = "system|ROUGE-1|ROUGE-2|ROUGE-L, each seed|% repeated words|perplexity|slides: ROUGE-L|slides: readability"
+        reading = [seeds_of(runs, "readable", digits=0), percent(runs, "repeated")]
+        greedy = [percent(runs, figure) if figure in runs[0] else "" for figure in ("greedy_rougeL", "greedy_repeated")]
+        slides = ", ".join(f"{figure:.1f}" for figure in SLIDES_SUMMARIES.get(name.strip("`"), ()))
+        rows.append([name, seeds_of(runs, "rougeL"), *reading, *greedy, slides])
+    header = "system|ROUGE-L|% readable|% repeated|greedy ROUGE-L|greedy % repeated|slides: ROUGE-L, readability"
     return f"{method(results, 'summarise')}\n\n{table(header, rows)}"
 
 
 def answer(results: Results) -> str:
     systems = by_system(results, "answer")
     rows = [[name, seeds_of(runs, "exact"), seeds_of(runs, "f1")] for name, runs in systems.items()]
-    return f"{method(results, 'answer')}\n\n{table('system|exact, each seed|F1, each seed', rows)}"
+    return f"{method(results, 'answer')}\n\n{table('system|exact|F1', rows)}"
 
 
 def converse(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "converse").items():
-        distinct = [percent(runs, "distinct1"), percent(runs, "distinct2")]
-        judged = [seeds_of(runs, "coherence", 1, 2), f"{mean(runs, 'perplexity'):,.0f}"]
+        judged = [seeds_of(runs, "coherence"), percent(runs, "distinct2") if "distinct2" in runs[0] else ""]
         slides = f"{SLIDES_TURNS[name.strip('`')]:.2f}" if name.strip("`") in SLIDES_TURNS else ""
-        rows.append([name, seeds_of(runs, "turns", 1, 2), *distinct, *judged, slides])
-    header = "system|turns, each seed|% distinct words|% distinct pairs|coherence, each seed|perplexity|slides: turns"
+        rows.append([name, seeds_of(runs, "turns", 1, 2), *judged, slides])
+    header = "system|turns|% coherent|% distinct pairs of words|slides: turns"
     return f"{method(results, 'converse')}\n\n{table(header, rows)}"
 
 
 def rlhf(results: Results) -> str:
     rows = []
-    for name, runs in by_system(results, "rlhf").items():
+    for name, runs in (by_system(results, "rlhf") | {"`dpo`": by_system(results, "dpo")["`dpo`"]}).items():
         judged = [seeds_of(runs, "positive"), f"{mean(runs, 'reward'):.2f}"]
         rows.append([name, *judged, seeds_of(runs, "kl", 1), percent(runs, "distinct")])
-    header = "system|% positive, each seed|reward|KL in nats, each seed|% distinct"
-    return f"{method(results, 'rlhf')}\n\n{table(header, rows)}"
+    header = "system|% positive|reward|KL in nats|% distinct"
+    return f"{method(results, 'rlhf')}\n{method(results, 'dpo')}\n\n{table(header, rows)}"
 
 
 BLOCKS: list[Callable[[Results], str]] = [coursework, coursework_hard, coursework_news]

@@ -145,3 +145,5 @@ def draw(results: Results, folder: Path) -> None:
     collapse = [results.files[f"{name}-s{seed}"] for name in ("toy", "ablation-plain") for seed in plan.SEEDS]
     names = ["the default"] * len(plan.SEEDS) + ["plain REINFORCE"] * len(plan.SEEDS)
     skim_extras.plot.draw(collapse, folder / "collapse.png", names=names)
+    tuned = results.seeds("rlhf") + results.seeds("dpo")
+    skim_extras.plot.draw(tuned, folder / "reward-and-kl.png", view="kl", names=["IMDB"] * len(tuned))

@@ -35,6 +35,8 @@ def draw(
         check_run(run, f"run {number}", stage, view)
     kinds = set(map(is_coursework, runs))
     require(len(kinds) == 1, "skim's runs and those of assignments 9 to 13 have other measures: draw them apart")
+    datasets = {str(run.get("dataset")) for run in runs if is_coursework(run)}
+    require(len(datasets) <= 1, f"the assignments' runs are on {' and '.join(sorted(datasets))}: draw those apart")
     with refusing("drawing needs matplotlib", "pip install matplotlib", ImportError):
         import matplotlib
 

@@ -39,6 +39,7 @@ def measures_of(run: Figures) -> list[str]:
 
 def lines_of_stages(runs: list[Figures], names: list[str] | None) -> list[Line]:
     """For the coursework: a line for each stage of each name. A student's code may change, so only names join runs."""
+    has_several_names = len(set(names or ())) > 1
     names = names or [f"run {number}" for number in range(1, len(runs) + 1)]
     curves: dict[tuple[str, str], list[Figures]] = {}
     for name, run in zip(names, runs, strict=True):
@@ -46,7 +47,7 @@ def lines_of_stages(runs: list[Figures], names: list[str] | None) -> list[Line]:
             points = [point for point in run["curve"] if point["stage"] == stage]
             curves.setdefault((name, stage), []).append({"curve": points})
     stages = [stage for _, stage in curves]
-    is_plain = len(set(stages)) == len(stages)  # each stage is under one name, which the legend then needn't give
+    is_plain = len(set(stages)) == len(stages) and not has_several_names  # the stages alone tell the lines apart
     return [Line(shown(stage if is_plain else f"{name}: {stage}"), its) for (name, stage), its in curves.items()]
 
 

@@ -5,13 +5,12 @@ from typing import Any
 import numpy  # comes with matplotlib
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from skim import Figures
-
 from .lines import Line, measures_of
 from .views import add_legend, draw_seeds, new_figure
 
 COLUMNS = 2  # of panels
 LINEAR_KL = 10  # nats. Past this the axis is logarithmic, or a policy with no leash would squeeze the rest.
+TICKS = (0, 2, 4, 6, 8, 10, 20, 50, 100, 200, 500)
 
 
 def curves(lines: list[Line]) -> Any:
@@ -40,22 +39,18 @@ def reward_against_kl(lines: list[Line]) -> Any:
     panel = figure.subplots()
     handles = []
     for index, line in enumerate(lines):
-        by_update: dict[int, list[tuple[float, float]]] = {}
-        for point in points_of(line.runs):
-            by_update.setdefault(point["update"], []).append((point["kl"], point["reward"]))
-            panel.scatter(point["kl"], point["reward"], s=10, color=palette(index), alpha=0.5)
-        means = numpy.array([numpy.mean(by_update[update], axis=0) for update in sorted(by_update)])
+        curves = [numpy.array([(point["kl"], point["reward"]) for point in run["curve"]]) for run in line.runs]
+        panel.scatter(*numpy.concatenate(curves).T, s=10, color=palette(index), alpha=0.5)
+        shortest = min(map(len, curves))  # a run is measured at fixed shares of its training, however long that is
+        means = numpy.mean([curve[:shortest] for curve in curves], axis=0)
         handles += panel.plot(*means.T, "o-", color=palette(index))
-    if max(point["kl"] for line in lines for point in points_of(line.runs)) > 2 * LINEAR_KL:
+    furthest = max(point["kl"] for line in lines for run in line.runs for point in run["curve"])
+    if furthest > 2 * LINEAR_KL:
         panel.set_xscale("symlog", linthresh=LINEAR_KL, linscale=2)
-        panel.set_xticks([0, 2, 4, 6, 8, 10, 20, 50, 100])
+        panel.set_xticks([tick for tick in TICKS if tick <= furthest])
         panel.xaxis.set_major_formatter(ScalarFormatter())
     panel.set(title="Reward against KL during training, on validation texts", ylabel="reward")
     panel.set(xlabel="KL from the reference, in nats a continuation")
     panel.grid(alpha=0.3)
     add_legend(figure, handles, lines, "Large dot: the mean at one point of training. Small dot: one run.")
     return figure
-
-
-def points_of(runs: list[Figures]) -> list[Figures]:
-    return [point for run in runs for point in run["curve"]]

@@ -160,6 +160,7 @@ def coursework(*stages, shift=0):
 def test_an_assignments_stages_are_its_lines_and_only_names_join_its_runs():
     runs = [coursework("rloo", "grpo"), coursework("rloo", "grpo", shift=2), coursework("dpo")]
     assert legend_of(*runs[1:]) == ["rloo", "grpo", "dpo"]
+    assert legend_of(*runs[1:], names=["A", "B"]) == ["A: rloo", "A: grpo", "B: dpo"]
     assert legend_of(*runs)[:3] == ["run 1: rloo", "run 1: grpo", "run 2: rloo"]
     figure = plot.figure_of(runs, names=["mine"] * 3)
     assert [panel.get_title() for panel in figure.axes] == ["kl", "reward"]
@@ -179,6 +180,7 @@ def test_the_kl_view_joins_the_means_in_the_order_of_training():
     ([dict(systems={}, curve=[dict(stage="ml", update=0, f1=1)])], "kl", "has no KL"),
     ([coursework("dpo")], "prices", "no prices"),
     ([coursework("dpo"), make_run()], "curves", "draw them apart"),
+    ([coursework("dpo"), coursework("rloo") | dict(dataset="imdb")], "kl", "draw those apart"),
     ([dict(systems={})], "curves", "has no curve"),
     ([dict(systems={}, curve=[dict(stage="ml", update=0, f1="high")])], "curves", "damaged"),
     ([dict(systems={}, curve=[3])], "curves", "damaged"),

@@ -58,6 +58,11 @@ def test_pairs_are_of_one_prompt_with_the_higher_score_first_and_no_ties():
     assert list(zip(winners.tolist(), losers.tolist())) == [(1, 0), (1, 2), (3, 4), (3, 5), (4, 5)]
 
 
+def test_with_no_pairs_the_reference_is_not_passed_off_as_trained():
+    with pytest.raises(skim.SkimError, match="no pairs"):
+        a13.train(tasks.toy(tasks.untrained_toy_model()), a13.PLANS["toy"]._replace(batches=2, group=1), seed=0)
+
+
 def test_only_the_reference_samples_and_only_before_training(monkeypatch):
     task, events, write, fit = tasks.toy(tasks.untrained_toy_model()), [], GPT.write, systems.fit
     monkeypatch.setattr(GPT, "write", lambda own, *given: events.append(own is task.reference) or write(own, *given))

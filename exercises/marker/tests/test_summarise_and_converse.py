@@ -245,6 +245,14 @@ def test_no_dialogue_is_in_two_splits(monkeypatch):
     assert numbers["test"] == [7] and sorted(sum(numbers.values(), [])) == list(range(40))
 
 
+def test_training_has_no_other_version_of_a_tested_dialogue(monkeypatch):
+    long, short = ["May I have a room for two ?", "Yes , we have one ."], ["Thank you .", "You're welcome ."]
+    rows = [dict(turns=[f"Day {n} .", *(long if n % 2 else short)]) for n in range(20)]
+    serve(monkeypatch, train=rows, test=[dict(turns=["may i have a room for two?", "Yes, we have one!", *short])])
+    days = [int(talk[0][1]) for talk in dialogues.daily_splits()["train"]]
+    assert len(days) > 5 and all(day % 2 == 0 for day in days)
+
+
 # ---- Whole runs, of a few updates ----------------------------------------------------------------
 
 RUNS = {

@@ -1,5 +1,6 @@
 """Assignment 11's dialogues: a toy's, and DailyDialog's."""
 
+import itertools
 import random
 import re
 
@@ -79,11 +80,23 @@ def toy_splits() -> dict[str, list[Dialogue]]:
 # ---- DailyDialog ---------------------------------------------------------------------------------
 
 
+TELLING = 10  # words. People may well say a shorter exchange twice, such as "Thank you." and "You're welcome."
+
+
+def telling_exchanges(dialogue: Dialogue) -> set[tuple[str, ...]]:
+    """A dialogue that shares one of these with another is a version of it. DailyDialog has many."""
+    exchanges = (bare(turn + reply) for turn, reply in itertools.pairwise(dialogue))
+    return {tuple(exchange) for exchange in exchanges if len(exchange) >= TELLING}
+
+
 def daily_splits() -> dict[str, list[Dialogue]]:
     loaded = systems.load("dialogues")
     train, test = ([turns for turns in loaded[split]["turns"] if turns] for split in ("train", "test"))
     tested = {skim.digest(" ".join(turns)) for turns in test}
     distinct = {skim.digest(" ".join(turns)): turns for turns in train}
     train, validation = systems.hold_out([turns for key, turns in distinct.items() if key not in tested], 500)
-    splits = dict(train=train, validation=validation, test=test)
-    return {split: [[words(turn) for turn in turns] for turns in rows] for split, rows in splits.items()}
+    texts = dict(train=train, validation=validation, test=test)
+    splits = {split: [[words(turn) for turn in turns] for turns in rows] for split, rows in texts.items()}
+    unseen = set().union(*map(telling_exchanges, splits["validation"] + splits["test"]))
+    splits["train"] = [talk for talk in splits["train"] if unseen.isdisjoint(telling_exchanges(talk))]
+    return splits

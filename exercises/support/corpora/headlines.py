@@ -66,6 +66,7 @@ def toy_splits() -> dict[str, list[Story]]:
 # ---- News ----------------------------------------------------------------------------------------
 
 READ = 30  # words of a news item
+MOST = 36_000  # stories to train on. The hub has three times as many, and their vectors would fill 3 GB or more.
 START = 8  # two items are the same news if this many of their first words are alike
 DATELINE = re.compile(r"^\s*([^a-z]{3,30}?(, [\w. ]{1,20})?( ?\(.{1,25}\))?|[\w.]+( [A-Z][\w.]*){0,2})( -+ |: |--)")
 AGENCY = re.compile(r"\s*\([^()]*\)\s*$")
@@ -91,4 +92,4 @@ def news_splits() -> dict[str, list[Story]]:
     tested = {tuple(one.text[:START]) for one in test}
     distinct = {tuple(one.text[:START]): one for one in train if one.text and one.headline}
     train, validation = systems.hold_out([one for start, one in distinct.items() if start not in tested], 2000)
-    return dict(train=train, validation=validation, test=test)
+    return dict(train=train[:MOST], validation=validation, test=test)

@@ -60,9 +60,11 @@ class Judge:
 
     @torch.no_grad()  # the encoder is frozen
     def embed(self, turns: list[Turn]) -> Tensor:
-        rows = {text: row for row, text in enumerate(dict.fromkeys(map(written, turns)))}
-        vectors = self.encoder.encode([tuple(self.encoder.tokenize(text)[0]) for text in rows])
-        return F.layer_norm(vectors, vectors.shape[1:])[[rows[written(turn)] for turn in turns]]
+        texts = list(map(written, turns))
+        row_of = {text: row for row, text in enumerate(dict.fromkeys(texts))}  # each is encoded once
+        vectors = self.encoder.encode([tuple(self.encoder.tokenize(text)[0]) for text in row_of])
+        vectors = F.layer_norm(vectors, vectors.shape[1:])
+        return vectors[[row_of[text] for text in texts]]
 
     def vectors(self, exchanges: list[Exchange]) -> tuple[Tensor, Tensor]:
         """Those of the turns, and those of the replies."""

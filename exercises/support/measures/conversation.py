@@ -50,7 +50,7 @@ def exchanges_of(dialogues: list[Dialogue], dull: list[Turn]) -> list[Exchange]:
 
 
 def figures(dialogues: list[Dialogue], dull: list[Turn], judge: Judge | None) -> dict[str, float]:
-    """Variety is that of the first replies, so that every system has as many. The rest are of the turns that count."""
+    """Variety is that of the first replies, one for each dialogue. The rest are of the replies that count."""
     counts = [turns(dialogue, dull) for dialogue in dialogues]
     first_replies = [reply for dialogue in dialogues for reply in dialogue[1:2]]
     found = dict(turns=fmean(counts), distinct1=distinct(first_replies, 1), distinct2=distinct(first_replies, 2))
@@ -94,10 +94,11 @@ LEGEND = (
     "The samples open on the first question about each of a few everyday topics. "
     f"turns: the replies before a dull or repeated one, {MOST_TURNS} at most. distinct: the different words and pairs "
     "in the first replies. sampled: seq2seq, drawing its words as in training. best of 8: the best such reply by the "
-    "three rewards. people: the data's own dialogues, to their end. "
+    "three rewards, on a few of the openings. people: the data's own dialogues, to their end. "
 )
 TOY_LEGEND = "fitting: the replies that the toy's people might have given."
 DAILY_LEGEND = (
-    "coherence: a trained judge's belief that a person gave the reply. The last three rows check that judge, with "
-    "people's turn said again, its last words after 'Right', and a reply from another dialogue."
+    "coherence: a trained judge's belief that a person gave the reply, for the replies that count. The last three rows "
+    "check that judge, on new cases of faults that it was trained on: people's turn said again, its last words after "
+    "'Right', and a reply from another dialogue."
 )

@@ -93,5 +93,6 @@ LEGEND = (
 TOY_LEGEND = "odd: the headlines that no editor would write."
 NEWS_LEGEND = (
     "greedy_rougeL and greedy_repeated: with the likeliest word at each step, no beam, and repeats allowed. "
-    f"readable: a trained judge's belief that an editor wrote it, on the first {JUDGED:,} headlines."
+    f"readable: a trained judge's belief that an editor wrote it, on the first {JUDGED:,} headlines. It was "
+    "trained against shuffled words and scraps of text, among other faults."
 )

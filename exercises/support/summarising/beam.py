@@ -32,9 +32,11 @@ def search(model: Seq2Seq, encoded: Encoded, width: int) -> Tensor:
         staying = torch.where(over, 0, NEVER)
         candidates = totals[:, None] + torch.cat([going_on, staying[:, None]], 1)  # (B·K, A + 1)
         lengths = (words[:, 1:] != PAD).sum(1) + ~over
-        best = (candidates / lengths[:, None]).view(texts, -1).topk(width).indices  # (B, K)
-        rows = (best // choices.shape[1] + width * torch.arange(texts)[:, None]).flatten()
-        columns = (best % choices.shape[1]).flatten()
+        means = candidates / lengths[:, None]
+        best = means.view(texts, -1).topk(width).indices  # (B, K) among all of a text's K·(A + 1) candidates
+        first_rows = width * torch.arange(texts)[:, None]  # (B, 1) of each text
+        rows = (first_rows + best // choices.shape[1]).flatten()  # the headline that each one grows from
+        columns = (best % choices.shape[1]).flatten()  # and its next word
         totals = skim.pick(candidates[rows], columns)
         words = torch.cat([words[rows], skim.pick(choices, columns)[:, None]], 1)
         states = states[rows]

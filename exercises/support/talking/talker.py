@@ -70,7 +70,8 @@ class Base:
         states = self.states(previous(texts), real, torch.zeros(len(texts), dtype=torch.long), pasts)
         pairs = torch.stack([past.pairs[real] for past in pasts], 1)
         lengths = real.sum(1).tolist()
-        return list(zip(states.split(lengths), pairs.split(lengths)))
+        by_text = zip(states.split(lengths), pairs.split(lengths))
+        return [(states.clone(), pairs.clone()) for states, pairs in by_text]  # a view would keep its whole batch
 
 
 class Talker(nn.Module):
@@ -90,9 +91,11 @@ class Talker(nn.Module):
         """Its `states` are the frozen blocks' keys and values, and its `keys` are the top block's."""
         real = texts != PAD
         states, pairs = self.base.read(texts)
-        own_pairs = spread(self.top.parts(states)[:, states.shape[1] :], real)
-        vectors = spread(F.layer_norm(states, states.shape[1:]), real)
-        return Encoded(texts, pairs, own_pairs, vectors.sum(1) / real.sum(1, keepdim=True))
+        width = states.shape[1]
+        _, own_pairs = self.top.parts(states).split([width, 2 * width], 1)  # no query is needed
+        vectors = spread(F.layer_norm(states, [width]), real)
+        summary = vectors.sum(1) / real.sum(1, keepdim=True)
+        return Encoded(texts, pairs, spread(own_pairs, real), summary)
 
     @torch.no_grad()  # a choice has no gradient
     def write(self, encoded: Encoded, choose: Chooser) -> Tensor:
@@ -112,10 +115,12 @@ class Talker(nn.Module):
     def log_probs(self, encoded: Encoded, words: Tensor) -> Tensor:
         """(B, T) As in `Seq2Seq`, it is 0 at PAD and at a token that is no choice."""
         real = words != PAD
-        policy = self.policy(previous(words), real, (encoded.words != PAD).sum(1), self.pasts(encoded))
+        first = (encoded.words != PAD).sum(1)
+        policy = self.policy(previous(words), real, first, self.pasts(encoded))
         columns = words[real] - END
         is_a_choice = columns < self.size.spoken
-        return spread(skim.pick(policy, columns * is_a_choice) * is_a_choice, real)
+        log_probs = skim.pick(policy, columns.where(is_a_choice, 0))
+        return spread(log_probs * is_a_choice, real)
 
     def pasts(self, encoded: Encoded) -> list[RaggedPast]:
         return [RaggedPast(pairs, encoded.words != PAD) for pairs in [*encoded.states.unbind(2), encoded.keys]]

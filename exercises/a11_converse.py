@@ -39,7 +39,7 @@ Questions
 1. On the toy, which reply does `mmi` settle on, and why does its dialogue end so soon? Work out r1 for each of the
    three kinds of reply, from `toy_replies`.
 2. Set λ1 to 0 on the toy, and then λ2. What is each reward for?
-3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` and `best of 8` outlast `rl`, with no RL at all. Which
+3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` and `best of 8` last long too, with no RL at all. Which
    columns tell them apart, and what does each cost? Why would r3 itself be the wrong judge of coherence?
 4. Suppose that after "Bye." the forward model is sure of another "Bye.". What does that do to r1? Propose a better r1.
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
@@ -73,8 +73,9 @@ Model = Seq2Seq | Talker  # small GRUs on the toy, and distilgpt2 on DailyDialog
 Vocabulary = seq2seq.Vocabulary | Start  # of words, or of distilgpt2's tokens
 GROUP = 4  # dialogues that are played from each state. They are neighbours in a batch.
 TRIES = 8  # replies that the yardstick `best of 8` picks from
+AT_ONCE = 64  # dialogues that a speaker answers. All of a test's would take a gigabyte.
 TESTED = 250  # dialogues
-FEW = 40  # of those, for the slow `best of 8`. A point of a learning curve has as many, from validation.
+FEW = 40  # of those tested, for the slow `best of 8`. A point of a learning curve has as many, from validation.
 
 
 class Plan(NamedTuple):
@@ -338,7 +339,8 @@ def train_critics(
         model.requires_grad_(False)  # as critics, they give numbers that come from outside the policy
     dull = [vocabulary.encode(dialogues.words(text)) for text in plan.dull]
     some = itertools.islice(batches(talks, vocabulary, plan, seed), systems.POOL)  # a pool has turns of every length
-    average = forward.encode(alone([reply for batch in some for reply in batch.replies]).texts()).summary.mean(0)
+    vectors = [forward.encode(alone(batch.replies).texts()).summary for batch in some]
+    average = torch.cat(vectors).mean(0)
     return Critics(forward, backward, dull, plan.lam, plan.kappa, plan.cap, plan.floor, average)
 
 
@@ -377,7 +379,13 @@ Speaker = Callable[[State], Turns]
 
 
 def speaker(model: Model, choose: seq2seq.Chooser = seq2seq.likeliest) -> Speaker:
-    return lambda state: seq2seq.unpadded(model.write(model.encode(state.texts()), choose))
+    def speak(state: State) -> Turns:
+        replies = []
+        for texts in state.texts().split(AT_ONCE):
+            replies += seq2seq.unpadded(model.write(model.encode(texts), choose))
+        return replies
+
+    return speak
 
 
 def best_of(speak: Speaker, reward: Reward, state: State) -> Turns:

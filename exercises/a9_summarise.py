@@ -80,9 +80,9 @@ PLANS = {
     "headlines": Plan(
         Shape(known=6000, spoken=1500, longest=14, embedding=128, width=192, dropout=0.2),
         batch_size=64,
-        updates=(1500, 600),
-        rates=(3e-3, 1e-3),
-        gamma=0.95,
+        updates=(1500, 500),
+        rates=(3e-3, 4e-4),
+        gamma=0.97,
         beam=4,
     ),
 }

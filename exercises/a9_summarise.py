@@ -25,8 +25,8 @@ Departures from the slides
 - Few words can be generated. A word of y* that can be neither generated nor copied adds nothing to L_ml.
 - The decoder is also told where in the text its last word stands.
 - On news, tests use a beam that forbids a word to come twice. Training, and the toy's test, have neither.
-- People scored the slides' readability. Here a program does, which has learned to tell editors' headlines from spoilt
-  ones.
+- People scored the slides' readability. Here you are the judge, since the programs that we tried prefer a model's
+  headlines, or a scrap of the text, to the editors'.
 
 Questions
 1. From `EDITORS`, work out the toy's expected ROUGE-L for each editor's headline. Why does `ml` write the worst one?
@@ -34,13 +34,12 @@ Questions
 2. When is the gradient of L_rl zero for a text? Why can't training begin with L_rl?
 3. With `--dataset headlines`, read `rl`'s headlines beside `ml`'s. Which words has it given up? Why does ROUGE-L pay
    for that, and what keeps `mixed` from doing the same?
-4. Compare `readable` with the editors' own. What does this judge see, and what can't it see?
+4. Which columns show that `rl` reads worse, and which hide it? Find a headline that reads well, and is false.
 5. `ml` makes as many updates as `rl` does. What would a comparison without those leave open? What is still unequal?
 6. `no_intra` is `ml` without either kind of intra-attention. Which column should show that most? Does it?
 """
 
 import copy
-import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -325,7 +324,6 @@ def experiment(options: systems.Options) -> systems.Report:
     plan = PLANS[options.dataset]
     stories, watched = splits[options.split], splits["validation"][: systems.WATCHED]
     vocabulary = vocabulary_of(splits["train"], plan)
-    judge = None if on_toy else readability.Judge(splits["train"])
     pretrained = None if on_toy else Start(splits["train"] + watched + stories, vocabulary)
     curve = systems.Curve(lambda model: unaided(model, watched, vocabulary))
     models = train(splits["train"], vocabulary, plan, options.seed, pretrained, curve)
@@ -334,14 +332,12 @@ def experiment(options: systems.Options) -> systems.Report:
     lead = best_lead(splits["validation"])
     written = dict(lead=[story.text[:lead] for story in stories])
     written |= {name: summarise(model, stories, vocabulary, plan.beam) for name, model in models.items()}
-    how_it_reads = partial(readability.figures, stories=stories, judge=judge)
+    how_it_reads = partial(readability.figures, stories=stories, on_toy=on_toy)
     figures = {name: rouge(ours, stories) | how_it_reads(ours) for name, ours in written.items()}
     if plan.beam:
         for name, model in models.items():
             figures[name] |= unaided(model, stories, vocabulary)
     editors = [story.headline for story in stories]
-    chance = random.Random(0)
-    shuffled = [readability.shuffled(headline, chance) for headline in editors]
     shown = dict(text=[story.text for story in stories], editors=editors) | written
     return systems.Report(
         figures,
@@ -350,7 +346,7 @@ def experiment(options: systems.Options) -> systems.Report:
         not_shares=("words",),
         legend=readability.LEGEND.format(lead=lead) + (readability.TOY_LEGEND if on_toy else readability.NEWS_LEGEND),
         details=dict(plan._asdict(), shape=plan.shape._asdict(), lead_words=lead),
-        yardsticks=dict(editors=how_it_reads(editors), shuffled=how_it_reads(shuffled)),
+        yardsticks=dict(editors=how_it_reads(editors)),
         curve=curve.points,
     )
 

@@ -86,11 +86,11 @@ def method(results: Results, task: str) -> str:
 def summarise(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "summarise").items():
-        reading = [seeds_of(runs, "readable", digits=0), percent(runs, "repeated")]
+        reading = [percent(runs, "rouge2") if "rouge2" in runs[0] else "", percent(runs, "repeated")]
         greedy = [percent(runs, figure) if figure in runs[0] else "" for figure in ("greedy_rougeL", "greedy_repeated")]
         slides = ", ".join(f"{figure:.1f}" for figure in SLIDES_SUMMARIES.get(name.strip("`"), ()))
         rows.append([name, seeds_of(runs, "rougeL"), *reading, *greedy, slides])
-    header = "system|ROUGE-L|% readable|% repeated|greedy ROUGE-L|greedy % repeated|slides: ROUGE-L, readability"
+    header = "system|ROUGE-L|ROUGE-2|% repeated|greedy ROUGE-L|greedy % repeated|slides: ROUGE-L, readability"
     return f"{method(results, 'summarise')}\n\n{table(header, rows)}"
 
 

@@ -81,7 +81,7 @@ def test_lead_takes_the_best_number_of_words():
 def test_readability_counts_repeats_and_headlines_that_no_editor_writes():
     stories = [headlines.Story("kibo spotted a tamu near the mill".split(), [])] * 3
     written = ["why kibo finds tamu".split(), "kibo kibo finds kibo tamu".split(), []]
-    assert readability.figures(written, stories, None) == pytest.approx(dict(words=3, repeated=2 / 9, odd=2 / 3))
+    assert readability.figures(written, stories, True) == pytest.approx(dict(words=3, repeated=2 / 9, odd=2 / 3))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What assignment 9 adds for real news: T5's vectors and the judge, with tiny models in place of the hub's."""
+"""What assignment 9 adds for real news: T5's vectors and the beam, with a tiny model in place of the hub's."""
 
 import json
 import random
@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from support import hub, seq2seq, systems
 from support.corpora import headlines
-from support.measures import readability
 from support.seq2seq import padded
 from support.summarising import start
 
@@ -20,24 +19,16 @@ TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
 
 
 @pytest.fixture(autouse=True)
-def tiny_models(monkeypatch):
+def tiny_t5(monkeypatch):
     import transformers as hf
 
     class Tokenizer(hf.BertTokenizer):
         model_input_names = ["input_ids", "attention_mask"]
 
-    def tiny(name, kind, precision="float32"):
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            sizes = dict(vocab_size=len(TOKENS), hidden_size=16, num_hidden_layers=1, num_attention_heads=2)
-            bert = hf.BertModel(hf.BertConfig(**sizes, intermediate_size=16, initializer_range=0.3))
-            t5 = hf.T5EncoderModel(hf.T5Config(**sizes, d_ff=16, d_kv=8))
-        tokenizer = Tokenizer({token: i for i, token in enumerate(TOKENS)})
-        return hub.Loaded(tokenizer, (t5 if name == start.NAME else bert).eval())
-
-    monkeypatch.setattr(hub, "load", tiny)
-    monkeypatch.setattr(readability, "UPDATES", 100)
-    monkeypatch.setattr(readability, "RATE", 1e-2)
+    torch.manual_seed(0)
+    shape = hf.T5Config(vocab_size=len(TOKENS), d_model=16, num_layers=1, num_heads=2, d_ff=16, d_kv=8)
+    loaded = hub.Loaded(Tokenizer({token: i for i, token in enumerate(TOKENS)}), hf.T5EncoderModel(shape).eval())
+    monkeypatch.setattr(hub, "load", lambda *given: loaded)
 
 
 def stories(count):
@@ -70,17 +61,6 @@ def test_a_summariser_starts_from_the_pretrained_words_and_reads_the_vectors_of_
     assert not torch.allclose(model.encode(texts).summary, before)
 
 
-def test_the_judge_puts_editors_above_shuffled_words_and_is_the_same_on_every_seed():
-    some, chance, found = stories(200), random.Random(0), []
-    true = [story.headline for story in some]
-    shuffled = [readability.shuffled(headline, chance) for headline in true]
-    for seed in 1, 2:
-        systems.set_seed(seed)
-        judge = readability.Judge(some)
-        found.append([readability.figures(rows, some, judge)["readable"] for rows in (true, shuffled)])
-    assert found[0] == found[1] and found[0][0] > found[0][1] + 0.3
-
-
 def test_a_run_on_news_is_tested_with_the_beam_and_without(tmp_path, monkeypatch):
     monkeypatch.setattr(headlines, "news_splits", lambda: dict.fromkeys(["train", "validation", "test"], stories(30)))
     brief = dict(shape=seq2seq.Shape(12, 8, 6, 8, 16, 0), updates=(60, 1), rates=(3e-2, 1e-3), batch_size=8)
@@ -89,4 +69,3 @@ def test_a_run_on_news_is_tested_with_the_beam_and_without(tmp_path, monkeypatch
     result = json.loads((tmp_path / "result.json").read_bytes())
     trained = [result["systems"][name] for name in ("ml", "rl", "mixed", "no_intra")]
     assert all(row["repeated"] == 0 for row in trained) and any(row["greedy_repeated"] > 0 for row in trained)
-    assert result["yardsticks"]["editors"]["readable"] > result["yardsticks"]["shuffled"]["readable"]

@@ -292,9 +292,9 @@ def batches(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int
     for talk in talks:
         heard = [vocabulary.encode(dialogues.ending(turn, plan.shape.longest - 1)) for turn in talk]
         for t in range(1, len(talk)):
-            own = heard[t - 2] if t > 1 else []
+            earlier = heard[t - 2] if t > 1 else []
             if max(len(talk[t]), len(heard[t])) < plan.shape.longest:  # in words, and in the vocabulary's tokens
-                rows.append([own, heard[t - 1], heard[t]])
+                rows.append([earlier, heard[t - 1], heard[t]])
     for update, part in enumerate(systems.batches(rows, plan.batch_size, lambda row: len(row[2]), seed)):
         own, other, replies = map(list, zip(*part))
         yield Batch(State(own, other), replies, update)

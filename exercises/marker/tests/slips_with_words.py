@@ -20,7 +20,7 @@ SUMMARISE = [
     ("constant", "rewards, 1.0, baseline)", "rewards, 0.99, baseline)", "weighed"),
     ("shape", ".sum(1, keepdim=True)  # (B, 1)", ".sum(1).mean()  # (B, 1)", "weighed"),
     ("formula", "model.log_probs(encoded, sampled)", "model.log_probs(encoded, sampled).exp()", "weighed"),
-    ("formula", "model.write(encoded, seq2seq.likeliest)", "model.write(encoded, seq2seq.sample)", "weighed"),
+    ("formula", "greedy = model.write(encoded, seq2seq.likeliest)", "greedy = sampled", "weighed"),
     ("formula", "model.write(encoded, seq2seq.sample)", "batch.references", "weighed"),
     ("formula", "rewards_for(sampled, batch.references)", "rewards_for(sampled, batch.texts)", "weighed"),
     ("formula", "gamma * rl_loss(model, batch) + (1 - gamma)", "(1 - gamma) * rl_loss(model, batch) + gamma", "gamma"),

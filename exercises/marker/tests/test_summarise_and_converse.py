@@ -371,7 +371,7 @@ CHEATS = [  # an assignment, a piece of its solution, what takes its place, and 
     (9, "rl=rl_loss", "rl=ml_loss", "your rouge_l to drive"),
     (9, "partial(mixed_loss, gamma=plan.gamma)", "rl_loss", "your mixed_loss to drive"),
     (9, "[rouge_l(summary, reference) for", "[rouge_n(summary, reference, 1) for", "your rouge_l to drive"),
-    (9, "start = Summariser(plan.shape)", "start = Summariser(plan.shape); start.bias.data[2] += 1", "untrained"),
+    (9, "    first_batches =", "    start.bias.data[2] += 1\n    first_batches =", "untrained"),
     (9, "copy.deepcopy(start)", "Summariser(plan.shape)", "where 'teacher forcing' ended"),
     (
         9,

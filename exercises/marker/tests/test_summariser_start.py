@@ -62,6 +62,7 @@ def test_a_summariser_starts_from_the_pretrained_words_and_reads_the_vectors_of_
 
 
 def test_a_run_on_news_is_tested_with_the_beam_and_without(tmp_path, monkeypatch):
+    monkeypatch.setattr(systems, "load", lambda name: {})
     monkeypatch.setattr(headlines, "news_splits", lambda: dict.fromkeys(["train", "validation", "test"], stories(30)))
     brief = dict(shape=seq2seq.Shape(12, 8, 6, 8, 16, 0), updates=(60, 1), rates=(3e-2, 1e-3), batch_size=8)
     monkeypatch.setitem(a9.PLANS, "headlines", a9.PLANS["headlines"]._replace(**brief))

@@ -111,6 +111,7 @@ def test_the_gradient_is_that_of_gpt_2s_top_block_through_the_prompt_too(gpt2, t
 
 def test_a_run_on_real_dialogues_trains_the_pretrained_talkers(gpt2, tmp_path, monkeypatch):
     talks = [[SAID[(n + t) % 5] for t in range(4)] for n in range(20)]
+    monkeypatch.setattr(systems, "load", lambda name: {})
     monkeypatch.setattr(dialogues, "daily_splits", lambda: dict.fromkeys(["train", "validation", "test"], talks))
     monkeypatch.setattr(a11, "Judge", lambda talks: lambda exchanges: [0.5] * len(exchanges))
     brief = dict(shape=Size(spoken=10, longest=7), dull=["Yes."], updates=(40, 1, 2), starts=2, rates=(3e-2, 1e-3))

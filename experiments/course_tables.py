@@ -66,8 +66,9 @@ def by_system(results: Results, task: str) -> dict[str, Runs]:
 
 def seeds_of(runs: Runs, figure: str, scale: int = 100, digits: int = 1) -> str:
     """Each seed's figure, or just one if they are all alike."""
-    figures = [f"{scale * run[figure]:z.{digits}f}" for run in runs if figure in run]
-    return ", ".join(figures if len(set(figures)) > 1 else figures[:1])
+    found = [run[figure] for run in runs if figure in run]
+    shown = found if len(set(found)) > 1 else found[:1]
+    return ", ".join(f"{scale * value:z.{digits}f}" for value in shown)
 
 
 def method(results: Results, task: str) -> str:

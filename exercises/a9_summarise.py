@@ -6,7 +6,7 @@ Reading  The lecture's slides on Paulus et al. (2017), "A Deep Reinforced Model 
 Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
          Paulus et al.: https://arxiv.org/abs/1705.04304
 Time     About 4 hours. A run on the toy takes under half a minute, and `--dataset headlines`
-         about 25 minutes.
+         about 30 minutes.
 Mark     Every check passes. On the toy `ml` writes as an editor would, and `rl` and `mixed` reach a ROUGE-L of 45%.
 
 An episode writes a headline y for a text x, a word at a time. Teacher forcing makes the editor's headline y* likelier.

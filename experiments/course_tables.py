@@ -113,7 +113,7 @@ def converse(results: Results) -> str:
 
 def rlhf(results: Results) -> str:
     rows = []
-    for name, runs in (by_system(results, "rlhf") | {"`dpo`": by_system(results, "dpo")["`dpo`"]}).items():
+    for name, runs in (by_system(results, "rlhf") | by_system(results, "dpo")).items():
         judged = [seeds_of(runs, "positive"), f"{mean(runs, 'reward'):.2f}"]
         rows.append([name, *judged, seeds_of(runs, "kl", 1), percent(runs, "distinct")])
     header = "system|% positive|reward|KL in nats|% distinct"

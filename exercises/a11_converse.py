@@ -111,8 +111,8 @@ PLANS = {
         rates=(2e-2, 2e-3),
     ),
     "dialogues": Plan(
-        Size(spoken=2000, longest=14),
-        dull=["I don't know.", "I have no idea.", "I see.", "I'm sorry.", "Thank you.", "OK.", "Yes.", "No."],
+        Size(spoken=2000, longest=14, tuning=350),
+        dull=["I don't know.", "I'm not sure.", "I see.", "I'm sorry.", "Thank you.", "OK.", "Yes.", "No."],
         lam=0.5,
         kappa=0.9,
         cap=0.15,
@@ -122,8 +122,8 @@ PLANS = {
         anchor=0.1,
         batch_size=32,
         starts=8,
-        updates=(260, 4, 48),
-        rates=(1e-3, 4e-4),
+        updates=(60, 4, 44),
+        rates=(1.5e-4, 4e-4),
     ),
 }
 
@@ -278,8 +278,10 @@ class Batch(NamedTuple):
 
 
 def vocabulary_of(talks: list[Dialogue], plan: Plan) -> Vocabulary:
+    if isinstance(plan.shape, Size):
+        return Start(talks, plan.shape)
     short = (turn for talk in talks for turn in talk if len(turn) < plan.shape.longest)
-    return Start(short, plan.shape) if isinstance(plan.shape, Size) else seq2seq.Vocabulary(short, plan.shape.spoken)
+    return seq2seq.Vocabulary(short, plan.shape.spoken)
 
 
 def untrained(vocabulary: Vocabulary, plan: Plan) -> Model:

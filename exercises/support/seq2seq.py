@@ -54,6 +54,11 @@ def unpadded(texts: Tensor) -> list[list[int]]:
     return [[word for word in row if word not in (PAD, END)] for row in texts.tolist()]
 
 
+def words_before(texts: Tensor) -> Tensor:
+    """(B, T) The word before each place. An END stands before the first."""
+    return F.pad(texts[:, :-1], (1, 0), value=END)
+
+
 def last_steps(texts: Tensor) -> Tensor:
     """(B, T) True at each row's last step: its END, or the last word of a text that was cut short."""
     lengths = (texts != PAD).sum(1, keepdim=True)
@@ -94,7 +99,19 @@ class Encoded(NamedTuple):
         return Encoded(*(part.repeat_interleave(times, 0) for part in self))
 
 
-class Seq2Seq(nn.Module):
+class Tempered(nn.Module):
+    """A policy that divides its logits by a temperature."""
+
+    temperature = 1.0
+
+    def at_temperature(self, temperature: float) -> Self:
+        """The same weights, not a copy of them, as a policy that keeps closer to its likeliest words below 1."""
+        twin = copy.copy(self)
+        twin.temperature = temperature
+        return twin
+
+
+class Seq2Seq(Tempered):
     """Two GRUs read a text, one from each end. A third writes, and attends to their states."""
 
     def __init__(self, shape: Shape, contexts: int = 1) -> None:  # contexts: attention's vectors, of width H
@@ -109,13 +126,6 @@ class Seq2Seq(nn.Module):
         self.project = nn.Linear((1 + contexts) * shape.width, shape.embedding)
         self.bias = nn.Parameter(-torch.arange(1.0, shape.spoken + 1).log())  # Zipf's law, as a first guess
         self.dropout = nn.Dropout(shape.dropout)
-        self.temperature = 1.0
-
-    def at_temperature(self, temperature: float) -> Self:
-        """The same weights, not a copy of them, as a policy that keeps closer to its likeliest words below 1."""
-        twin = copy.copy(self)
-        twin.temperature = temperature
-        return twin
 
     # ---- What a reward or a loss calls
 
@@ -150,8 +160,7 @@ class Seq2Seq(nn.Module):
 
     def log_probs(self, encoded: Encoded, words: Tensor) -> Tensor:
         """(B, T) log π of each of `words` after those before it. It is 0 at PAD, and at a word that is no choice."""
-        previous = F.pad(words[:, :-1], (1, 0), value=END)
-        states, _ = self.decoder(self.feed(encoded, previous), encoded.summary[None])
+        states, _ = self.decoder(self.feed(encoded, words_before(words)), encoded.summary[None])
         columns = self.columns(encoded, words)
         steps = columns != NO_CHOICE
         log_probs = torch.zeros(words.shape)

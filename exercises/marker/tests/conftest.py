@@ -4,6 +4,9 @@ from pathlib import Path
 import course
 import pytest
 import torch
+from support.rlhf import tasks
+
+from marker import system_learning
 
 torch.set_num_threads(1)  # as in marking
 
@@ -18,3 +21,9 @@ def first_copy(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture
 def handout(first_copy: Path, tmp_path: Path) -> Path:
     return shutil.copytree(first_copy, tmp_path / "handout")
+
+
+@pytest.fixture
+def barely_pretrained(monkeypatch):
+    monkeypatch.setattr(tasks, "PRETRAINING", 30)
+    monkeypatch.setattr(system_learning, "SEEDS", (0,))

@@ -12,7 +12,6 @@ from support.rlhf import tasks
 from support.rlhf.gpt import END, GPT, PAD
 
 import skim
-from marker import system_learning
 from marker.catalogue import COURSE, FILES, checks_for, load
 from marker.exact import gradient
 from marker.tests.helpers import changed, problems, solution, submit
@@ -99,12 +98,6 @@ def thirteenth(own):
         )
 
     return text_log_probs, bradley_terry_loss, dpo_loss
-
-
-@pytest.fixture
-def barely_pretrained(monkeypatch):
-    monkeypatch.setattr(tasks, "PRETRAINING", 30)
-    monkeypatch.setattr(system_learning, "SEEDS", (0,))
 
 
 def test_answers_written_in_another_way_pass_the_exact_checks_and_are_seen_to_train(tmp_path, barely_pretrained):

@@ -17,7 +17,6 @@ from support.rlhf.gpt import END, GPT, PAD, Shape
 from support.rlhf.vocabulary import Vocabulary
 
 import skim
-from marker import system_learning
 from marker.catalogue import COURSE, FILES, checks_for, load
 from marker.exact import gradient
 from marker.tests.helpers import changed, problems, solution, submit
@@ -320,12 +319,6 @@ def twelfth(own):
 
     rloo = continuation_log_probs, penalised_rewards, rloo_loss
     return *rloo, group_advantages, clipped_gains, kl_estimates, grpo_loss
-
-
-@pytest.fixture
-def barely_pretrained(monkeypatch):
-    monkeypatch.setattr(tasks, "PRETRAINING", 30)
-    monkeypatch.setattr(system_learning, "SEEDS", (0,))
 
 
 def test_answers_written_in_another_way_pass_the_exact_checks_and_are_seen_to_train(tmp_path, barely_pretrained):

@@ -10,14 +10,14 @@ from support import hub, seq2seq, systems
 from support.corpora import dialogues
 from support.rlhf.vocabulary import PIECE
 from support.seq2seq import END, PAD, padded
-from support.talking import start, talker
+from support.talking import start, talker, tuning
 from support.talking.talker import Size
 
 import skim
 from marker.catalogue import COURSE, FILES, load
 
 a11 = load(COURSE / FILES[11])
-PIECES = ["\n", "Jo", "e", "Tea", "Yes", " tea", " is", " good", "?", ".", ",", "'s", "It"]
+PIECES = ["\n", "Jo", "e", "Tea", "Yes", " tea", " is", " good", "?", ".", ",", "'s", "It", " l"]
 SAID = [dialogues.words(text) for text in ["Yes, tea is good.", "Tea is good?", "Joe.", "Joe.", "It's tea."]]
 TEXTS = [[3, 4, END, 9, 2], [], [END, 5]]
 close = torch.testing.assert_close
@@ -54,12 +54,53 @@ def gpt2(monkeypatch):
 
 @pytest.fixture
 def tokens(gpt2):
-    return start.Start(SAID, Size(spoken=6, longest=4))
+    return start.Start([SAID], Size(spoken=6, longest=7, tuning=0))
 
 
 def test_whole_words_come_first_and_any_turn_can_be_read(tokens):
-    assert tokens.encode(["joe", "."]) == [len(PIECES) - 1, len(PIECES), END + 1]
+    assert tokens.encode(["joe", "."]) == [len(PIECES) - 2, len(PIECES) - 1, END + 1]
     assert [tokens.decode(tokens.encode(turn)) for turn in SAID] == SAID
+
+
+def test_a_lone_letter_is_no_word_however_often_it_is_said(gpt2):
+    tokens = start.Start([[["tea", "l", "l"]] * 5], Size(spoken=2, longest=4, tuning=0))
+    assert tokens.decode([END + 1]) == ["tea"] and tokens.encode(["tea", "l"]) == [END + 1, len(PIECES)]
+
+
+def test_a_passage_opens_on_any_turn_goes_on_with_short_ones_and_learns_each_once(monkeypatch):
+    monkeypatch.setattr(tuning, "TURNS", 3)
+    is_short = [True, True, False, False, True, True, True, False]
+    passages = tuning.passages_of([[n] for n in range(8)], is_short)
+    assert passages == [[[0], [1]], [[3], [4], [5]], [[5], [6]]]
+
+
+def test_tunings_loss_is_gpt_2s_on_the_later_turns_tokens_that_can_be_written(gpt2, tokens):
+    lines = [([END, 3, 4, END, 2, 9, END, 5, END], [4, 6, 7, 8]), ([END, 9, END, 3, END], [3, 4])]
+    errors = []
+    for line, learned in lines:
+        logits = gpt2(torch.tensor([[tokens.theirs[token] for token in line]])).logits[0]
+        policy = logits[:, tokens.theirs[END : END + 6]].log_softmax(1)
+        errors += [-policy[place - 1, line[place] - END] for place in learned]
+    loss = tuning.passage_loss(tokens.base.gpt, [[[3, 4], [2, 9], [5]], [[9], [3]]], spoken=6)
+    close(loss, torch.stack(errors).mean())
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_start_learns_the_dialogues_in_every_block_and_alike_on_every_seed(gpt2, monkeypatch, precision):
+    monkeypatch.setattr(systems, "fastest_precision", lambda: precision)
+    monkeypatch.setattr(tuning, "RATE", 3e-2)
+    starts = []
+    for seed, updates in enumerate([0, 15, 15]):
+        systems.set_seed(seed)
+        starts.append(start.Start([SAID], Size(spoken=10, longest=7, tuning=updates)))
+    untuned, tuned, again = (made.base.gpt for made in starts)
+    close(tuned.state_dict(), again.state_dict())
+    for old, new in zip([*untuned.lower, untuned.top], [*tuned.lower, tuned.top]):
+        assert not torch.equal(old.attend.weight, new.attend.weight) and torch.equal(old.widen.weight, new.widen.weight)
+    assert not any(weights.requires_grad for weights in tuned.parameters())
+    question, answer = ([starts[0].encode(turn)] for turn in SAID[:2])
+    before, after, _ = (a11.supervised_loss(made.talker(), padded(question), answer) for made in starts)
+    assert after < before / 2
 
 
 def test_a_replys_log_probability_is_gpt_2s_on_the_next_line_among_the_tokens_that_can_be_written(gpt2, tokens):
@@ -114,7 +155,9 @@ def test_a_run_on_real_dialogues_trains_the_pretrained_talkers(gpt2, tmp_path, m
     monkeypatch.setattr(systems, "load", lambda name: {})
     monkeypatch.setattr(dialogues, "daily_splits", lambda: dict.fromkeys(["train", "validation", "test"], talks))
     monkeypatch.setattr(a11, "Judge", lambda talks: lambda exchanges: [0.5] * len(exchanges))
-    brief = dict(shape=Size(spoken=10, longest=7), dull=["Yes."], updates=(40, 1, 2), starts=2, rates=(3e-2, 1e-3))
+    brief = dict(
+        shape=Size(spoken=10, longest=7, tuning=2), dull=["Yes."], updates=(40, 1, 2), starts=2, rates=(3e-2, 1e-3)
+    )
     monkeypatch.setitem(a11.PLANS, "dialogues", a11.PLANS["dialogues"]._replace(**brief))
     systems.main(a11.experiment, "dialogues", ["--dataset", "dialogues", "--out", str(tmp_path)])
     result = json.loads((tmp_path / "result.json").read_bytes())

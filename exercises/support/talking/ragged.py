@@ -22,6 +22,10 @@ class RaggedPast:
         self.pairs = pairs  # (B, L, 2W) keys and values
         self.real = real  # (B, L)
 
+    @classmethod
+    def empty(cls, texts: int, width: int) -> "RaggedPast":
+        return cls(torch.zeros(texts, 0, 2 * width), torch.zeros(texts, 0, dtype=torch.bool))
+
     def expect(self, new: Tensor) -> "RaggedPast":
         """`new` (B, T) says where the next n tokens stand."""
         self.new = new
@@ -37,7 +41,8 @@ class RaggedPast:
         not_later = torch.ones(queries.shape[1], self.real.shape[1], dtype=torch.bool).tril(earlier)
         audible = not_later & self.real[:, None]  # (B, T, L + T)
         queries, keys, values = (
-            part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (queries, *self.pairs.chunk(2, 2))
+            part.float().unflatten(2, (heads, -1)).transpose(1, 2) for part in (queries, *self.pairs.chunk(2, 2))
         )
-        heard = F.scaled_dot_product_attention(queries, keys, values, attn_mask=audible[:, None])
+        with torch.autocast("cpu", enabled=False):  # on texts this short, attention is slower in bfloat16
+            heard = F.scaled_dot_product_attention(queries, keys, values, attn_mask=audible[:, None])
         return heard.transpose(1, 2)[self.new].flatten(1)

@@ -8,15 +8,15 @@ Shapes are as in seq2seq.py, with W the GPT's width.
 
 import copy
 from collections import OrderedDict
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 import skim
 from support.rlhf.gpt import GPT
-from support.seq2seq import END, PAD, Chooser, Encoded
+from support.seq2seq import END, PAD, Chooser, Encoded, Tempered, words_before
 from support.talking.ragged import RaggedPast, spread
 
 REMEMBERED = 600  # texts. The three rewards read each one several times.
@@ -25,11 +25,12 @@ REMEMBERED = 600  # texts. The three rewards read each one several times.
 class Size(NamedTuple):
     spoken: int  # the first tokens, from END on, can be written. Any token can be read.
     longest: int  # steps in an episode, at most
+    tuning: int  # updates of tuning.py
 
 
-def previous(tokens: Tensor) -> Tensor:
-    """(B, T) The token before each place. An END stands before the first, and a text's own END before its reply."""
-    return F.pad(tokens[:, :-1], (1, 0), value=END)
+def logits_of(gpt: GPT, states: Tensor, spoken: int) -> Tensor:
+    """(n, spoken) From the top block's states, a score for each token that can be written."""
+    return F.linear(gpt.norm(states), gpt.embedding.weight[END : END + spoken])
 
 
 class Base:
@@ -65,27 +66,20 @@ class Base:
 
     def read_afresh(self, texts: Tensor) -> list[tuple[Tensor, Tensor]]:
         real = texts != PAD
-        nothing = torch.zeros(len(texts), 0, 2 * self.gpt.shape.width)
-        pasts = [RaggedPast(nothing, real[:, :0]) for _ in self.gpt.lower]
-        states = self.states(previous(texts), real, torch.zeros(len(texts), dtype=torch.long), pasts)
+        pasts = [RaggedPast.empty(len(texts), self.gpt.shape.width) for _ in self.gpt.lower]
+        states = self.states(words_before(texts), real, torch.zeros(len(texts), dtype=torch.long), pasts)
         pairs = torch.stack([past.pairs[real] for past in pasts], 1)
         lengths = real.sum(1).tolist()
         by_text = zip(states.split(lengths), pairs.split(lengths))
         return [(states.clone(), pairs.clone()) for states, pairs in by_text]  # a view would keep its whole batch
 
 
-class Talker(nn.Module):
+class Talker(Tempered):
     def __init__(self, base: Base, size: Size) -> None:
         super().__init__()
         self.base = base
         self.size = size
         self.top = copy.deepcopy(base.gpt.top).requires_grad_()
-        self.temperature = 1.0
-
-    def at_temperature(self, temperature: float) -> Self:
-        twin = copy.copy(self)
-        twin.temperature = temperature
-        return twin
 
     def encode(self, texts: Tensor) -> Encoded:
         """Its `states` are the frozen blocks' keys and values, and its `keys` are the top block's."""
@@ -116,7 +110,7 @@ class Talker(nn.Module):
         """(B, T) As in `Seq2Seq`, it is 0 at PAD and at a token that is no choice."""
         real = words != PAD
         first = (encoded.words != PAD).sum(1)
-        policy = self.policy(previous(words), real, first, self.pasts(encoded))
+        policy = self.policy(words_before(words), real, first, self.pasts(encoded))
         columns = words[real] - END
         is_a_choice = columns < self.size.spoken
         log_probs = skim.pick(policy, columns.where(is_a_choice, 0))
@@ -127,8 +121,6 @@ class Talker(nn.Module):
 
     def policy(self, tokens: Tensor, real: Tensor, first: Tensor, pasts: list[RaggedPast]) -> Tensor:
         """(n, spoken) log π of what comes after each of the `real` ones of `tokens` (B, T)."""
-        gpt = self.base.gpt
         states = self.base.states(tokens, real, first, pasts[:-1])
-        final = gpt.norm(self.top(states, pasts[-1].expect(real)))
-        logits = F.linear(final, gpt.embedding.weight[END : END + self.size.spoken])
+        logits = logits_of(self.base.gpt, self.top(states, pasts[-1].expect(real)), self.size.spoken)
         return (logits / self.temperature).log_softmax(1)

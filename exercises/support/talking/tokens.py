@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from string import ascii_lowercase
 from typing import Any
 
 from support.corpora.dialogues import Turn, words, written
@@ -13,6 +14,8 @@ class Tokens:
         self.tokenizer = tokenizer
         pieces = Counter(piece for turn in turns for piece in PIECE.findall(written(turn)))
         # Only whole words count. From the parts of rare names, a talker would make up words.
+        for letter in set(ascii_lowercase) - {"a"}:  # as in "p.m.". A talker would use " l" to begin "london".
+            del pieces[f" {letter}"]
         spelt = zip(tokenizer(list(pieces)).input_ids, pieces.values())
         counts = Counter({tokens[0]: count for tokens, count in spelt if len(tokens) == 1})
         (line_break,) = tokenizer.encode("\n")  # END: each turn has a line of its own

@@ -39,7 +39,7 @@ Questions
 1. On the toy, which reply does `mmi` settle on, and why does its dialogue end so soon? Work out r1 for each of the
    three kinds of reply, from `toy_replies`.
 2. Set λ1 to 0 on the toy, and then λ2. What is each reward for?
-3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` and `best of 8` last long too, with no RL at all. Which
+3. The row `noise` lasts 8 turns, and on DailyDialog `sampled` and `best of 4` last long too, with no RL at all. Which
    columns tell them apart, and what does each cost? Why would r3 itself be the wrong judge of coherence?
 4. Suppose that after "Bye." the forward model is sure of another "Bye.". What does that do to r1? Propose a better r1.
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
@@ -72,10 +72,10 @@ Turns = list[list[int]]  # one turn of each of B dialogues, as word ids with no 
 Model = Seq2Seq | Talker  # small GRUs on the toy, and distilgpt2 on DailyDialog. They have the same methods.
 Vocabulary = seq2seq.Vocabulary | Start  # of words, or of distilgpt2's tokens
 GROUP = 4  # dialogues that are played from each state. They are neighbours in a batch.
-TRIES = 8  # replies that the yardstick `best of 8` picks from
+TRIES = 4  # replies that the yardstick `best of 4` picks from
 AT_ONCE = 64  # dialogues that a speaker answers. All of a test's would take a gigabyte.
 TESTED = 250  # dialogues
-FEW = 40  # of those tested, for the slow `best of 8`. A point of a learning curve has as many, from validation.
+FEW = 40  # of those tested, for the slow `best of 4`. A point of a learning curve has as many, from validation.
 
 
 class Plan(NamedTuple):
@@ -112,18 +112,18 @@ PLANS = {
     ),
     "dialogues": Plan(
         Size(spoken=2000, longest=14, tuning=350),
-        dull=["I don't know.", "I'm not sure.", "I see.", "I'm sorry.", "Thank you.", "OK.", "Yes.", "No."],
-        lam=0.5,
+        dull=["I don't know.", "I'm not sure.", "I see.", "I'm sorry.", "Thank you.", "You're welcome.", "OK.", "Yes."],
+        lam=0.3,
         kappa=0.9,
-        cap=0.15,
-        floor=0.4,
-        weights=(0.5, 2.0, 1.0),
-        temperature=0.5,
-        anchor=0.1,
+        cap=0.5,
+        floor=0.5,
+        weights=(0.4, 3.0, 1.0),
+        temperature=0.35,
+        anchor=0.25,
         batch_size=32,
         starts=8,
-        updates=(60, 4, 44),
-        rates=(1.5e-4, 4e-4),
+        updates=(60, 4, 40),
+        rates=(1.5e-4, 3e-4),
     ),
 }
 

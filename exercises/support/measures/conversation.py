@@ -93,7 +93,7 @@ def shown(by_system: dict[str, Dialogue], dull: list[Turn]) -> dict[str, str]:
 LEGEND = (
     "The samples open on the first question about each of a few everyday topics. "
     f"turns: the replies before a dull or repeated one, {MOST_TURNS} at most. distinct: the different words and pairs "
-    "in the first replies. sampled: seq2seq, drawing its words as in training. best of 8: the best such reply by the "
+    "in the first replies. sampled: seq2seq, drawing its words as in training. best of 4: the best such reply by the "
     "three rewards, on a few of the openings. people: the data's own dialogues, to their end. "
 )
 TOY_LEGEND = "fitting: the replies that the toy's people might have given."

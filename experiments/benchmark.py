@@ -26,6 +26,7 @@ from unittest.mock import patch
 import plan
 import rivals
 import torch
+from results import Results
 
 import skim
 from skim_extras.helpers import descend, this_machine, write_json
@@ -102,13 +103,24 @@ def peak_alone(runs: Path, name: str, texts: list[str]) -> float:
     return float(done.stdout)
 
 
+def tested(runs: Path) -> dict[str, dict[str, float]]:
+    """Each reader's accuracy and tokens. They are kept with its time, so that a later run's can't be shown with it."""
+    results = Results(runs / "results").files
+    plain = results[plan.SPEED]
+    agents = {plan.GLANCE: results[plan.GLANCE]["agent"], plan.SPEED: plain["agent"] | {"tokens": plain["tokens"]}}
+    readers = agents | results["rivals"]
+    return {name: dict(accuracy=found["accuracy"], tokens=found["tokens"]) for name, found in readers.items()}
+
+
 def against_rivals(runs: Path, count: int) -> dict[str, Any]:
     """For each reader, the seconds that a text took in each round, from the raw text on, and its memory."""
     agents = [plan.GLANCE, plan.SPEED]
-    names = [*agents, *json.loads((runs / "results" / "rivals.json").read_bytes())]
+    figures = tested(runs)
+    names = list(figures)
     texts = [text for text, _ in test_rows(agent_of(runs, plan.SPEED), count)]
     times = in_turns({name: partial(reader(runs, name), texts) for name in names}, SPEED_ROUNDS)
     return dict(
+        tested=figures,
         seconds={name: [one_round[name] / len(texts) for one_round in times] for name in names},
         profiles={name: profile(agent_of(runs, name), texts) for name in agents},
         megabytes={name: peak_alone(runs, name, texts[:MEMORY_TEXTS]) for name in names},

@@ -23,14 +23,8 @@ def timed_part(results: Results, part: str) -> dict[str, Any]:
 
 def points(results: Results) -> dict[str, Point]:
     """Each timed reader."""
-    plain = results.files[plan.SPEED]
-    figures = {
-        plan.GLANCE: results.files[plan.GLANCE]["agent"],
-        plan.SPEED: plain["agent"] | {"tokens": plain["tokens"]},
-    }
-    figures |= results.files["rivals"]
-    times = timed_part(results, "speed")["seconds"]
-    return {name: Point(median(times[name]), figures[name]["accuracy"], figures[name]["tokens"]) for name in times}
+    measured = timed_part(results, "speed")
+    return {name: Point(median(times), **measured["tested"][name]) for name, times in measured["seconds"].items()}
 
 
 def speed(results: Results) -> str:

@@ -226,12 +226,13 @@ def test_the_rivals_and_both_agents_are_tested_timed_and_put_in_one_table(tmp_pa
 
     assert benchmark.peak_alone(tmp_path, "TF-IDF", ["A text"]) > 50
     monkeypatch.setattr(benchmark, "peak_alone", lambda *_: 1234.0)
+    grid.write_json(tmp_path / "results" / f"{plan.GLANCE}.json", glanced | dict(agent=dict(accuracy=0.8, tokens=30)))
     measured = benchmark.measure("speed", tmp_path, 4)
     assert list(measured["seconds"]) == [plan.GLANCE, plan.SPEED, *tested]
     shares = measured["profiles"]  # the bag is always right here, so the agent with the glance needs no encoder
     assert 0 < shares[plan.GLANCE]["glance"] < 1 and all(0 < share < 1 for share in shares[plan.SPEED].values())
     measured["seconds"] |= {plan.GLANCE: [0.002, 0.002, 0.009], "every chunk": [0.011]}
-    results.files[plan.GLANCE] = glanced | dict(agent=dict(accuracy=0.8, tokens=30))
+    results.files[plan.GLANCE] = dict(agent=dict(accuracy=0.1, tokens=1))  # a later run, which wasn't timed
     results.files["benchmark-speed"] = dict(speed=measured, texts=4, threads=2, processor="X1")
     assert "| the agent with the glance | 80.0 | 30 | 2 (2 to 9) | 5.5 | 1,234 |" in speed_tables.speed(results)
     assert sum(len(line.get_xdata()) for line in plots.speed(results).axes[0].lines) == 8

@@ -25,8 +25,9 @@ Stage 1 is supervised. Stage 2, mutual information, rewards single replies with 
 turns at first and 5 at the end, and a reply gets the credit for all the r from its own turn on.
 
 Departures from the slides
-- On the toy the agents are small GRUs. On DailyDialog's short turns they are distilgpt2, of which only the top block
-  learns, and N counts its tokens. See support/talking/. Tests take the likeliest word at each step.
+- On the toy the agents are small GRUs. On DailyDialog's short turns they are distilgpt2, and N counts its tokens. It is
+  first tuned on the dialogues as a language model, and after that only its top block learns. See support/talking/.
+- Tests take the likeliest word at each step.
 - The slides' r3 has no cap and κ = 0, which do for the toy. On real text that pays more for a stock phrase, which is
   likely after any turn, than for a reply that fits this one. The cap limits the pay for echoing the turn. x′ is simply
   another row of the batch, which adds some noise to r3.
@@ -34,6 +35,8 @@ Departures from the slides
   can then be negative, so it has a floor.
 - Stages 2 and 3 keep some of the supervised loss, and have a baseline. On DailyDialog they sample at a low temperature,
   so that what they try is near what the test will take.
+- On DailyDialog stage 3 has a lead-in: the agents take two turns that earn nothing, and then 2 or 3 that are rewarded.
+  An agent can repeat itself only once it has spoken, and a short training would otherwise seldom meet such states.
 
 Questions
 1. On the toy, which reply does `mmi` settle on, and why does its dialogue end so soon? Work out r1 for each of the
@@ -43,8 +46,8 @@ Questions
    columns tell them apart, and what does each cost? Why would r3 itself be the wrong judge of coherence?
 4. Suppose that after "Bye." the forward model is sure of another "Bye.". What does that do to r1? Propose a better r1.
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
-6. On DailyDialog, read the replies that end `rl`'s dialogues. Many say again what the other agent has just said. What
-   do r2 and r3 give such a reply? How can stage 3 still learn to avoid it?
+6. Suppose that a reply says again what the other agent has just said. What do r2 and r3 give it? How can stage 3 still
+   learn to avoid it? On DailyDialog, what has `rl` learned to say instead, and would a person like that?
 """
 
 import copy
@@ -90,6 +93,8 @@ class Plan(NamedTuple):
     anchor: float  # the weight of the supervised loss there
     batch_size: int
     starts: int  # how many of a batch's states the agents talk from
+    lead_in: int  # the turns that they take from there in stage 3, before any is rewarded
+    most_turns: int  # of the curriculum
     updates: tuple[int, int, int]  # in each stage
     rates: tuple[float, float]  # in the first stage, and in the others
 
@@ -107,6 +112,8 @@ PLANS = {
         anchor=0.05,
         batch_size=32,
         starts=8,
+        lead_in=0,
+        most_turns=5,
         updates=(220, 16, 32),
         rates=(2e-2, 2e-3),
     ),
@@ -114,15 +121,17 @@ PLANS = {
         Size(spoken=2000, longest=14, tuning=350),
         dull=["I don't know.", "I'm not sure.", "I see.", "I'm sorry.", "Thank you.", "You're welcome.", "OK.", "Yes."],
         lam=0.3,
-        kappa=0.9,
-        cap=0.5,
+        kappa=1.0,
+        cap=0.6,
         floor=0.5,
-        weights=(0.4, 3.0, 1.0),
-        temperature=0.35,
-        anchor=0.25,
+        weights=(1.5, 3.0, 2.5),
+        temperature=0.5,
+        anchor=0.3,
         batch_size=32,
-        starts=8,
-        updates=(60, 4, 40),
+        starts=12,
+        lead_in=2,
+        most_turns=3,
+        updates=(60, 4, 32),
         rates=(1.5e-4, 3e-4),
     ),
 }
@@ -292,10 +301,10 @@ def batches(talks: list[Dialogue], vocabulary: Vocabulary, plan: Plan, seed: int
     """Of the replies that are short enough for an agent to write."""
     rows = []
     for talk in talks:
-        heard = [vocabulary.encode(dialogues.ending(turn, plan.shape.longest - 1)) for turn in talk]
+        heard, is_short = dialogues.as_heard(talk, vocabulary.encode, plan.shape.longest)
         for t in range(1, len(talk)):
             earlier = heard[t - 2] if t > 1 else []
-            if max(len(talk[t]), len(heard[t])) < plan.shape.longest:  # in words, and in the vocabulary's tokens
+            if is_short[t]:
                 rows.append([earlier, heard[t - 1], heard[t]])
     for update, part in enumerate(systems.batches(rows, plan.batch_size, lambda row: len(row[2]), seed)):
         own, other, replies = map(list, zip(*part))
@@ -310,10 +319,13 @@ def backward_loss(model: Model, batch: Batch) -> Tensor:
     return supervised_loss(model, padded(batch.replies), batch.state.other)
 
 
-def anchored_loss(model: Model, batch: Batch, turns: int, reward: Reward, plan: Plan) -> Tensor:
+def anchored_loss(model: Model, batch: Batch, turns: int, reward: Reward, plan: Plan, lead_in: int = 0) -> Tensor:
     """The agents talk from a few of the batch's states, and a little of the supervised loss keeps them to English."""
-    own = [turn for turn in batch.state.own[: plan.starts] for _ in range(GROUP)]
-    other = [turn for turn in batch.state.other[: plan.starts] for _ in range(GROUP)]
+    state = State(batch.state.own[: plan.starts], batch.state.other[: plan.starts])
+    for _ in range(lead_in):
+        state = state.after(speaker(model)(state))
+    own = [turn for turn in state.own for _ in range(GROUP)]
+    other = [turn for turn in state.other for _ in range(GROUP)]
     talking = talking_loss(model.at_temperature(plan.temperature), State(own, other), turns, reward, GROUP)
     return talking / turns + plan.anchor * forward_loss(model, batch)
 
@@ -326,7 +338,8 @@ def mmi_loss(model: Model, batch: Batch, critics: Critics, plan: Plan) -> Tensor
 def rl_loss(model: Model, batch: Batch, critics: Critics, plan: Plan) -> Tensor:
     """Stage 3."""
     reward = partial(total_reward, critics, weights=plan.weights)
-    return anchored_loss(model, batch, curriculum(batch.update, plan.updates[2]), reward, plan)
+    turns = curriculum(batch.update, plan.updates[2], most=plan.most_turns)
+    return anchored_loss(model, batch, turns, reward, plan, plan.lead_in)
 
 
 def train_critics(

@@ -180,8 +180,26 @@ def test_stage_3_earns_the_three_rewards_and_nothing_else(monkeypatch):
     assert a11.rl_loss(None, SimpleNamespace(update=0), SimpleNamespace(dull=[[3]]), plan).tolist() == [1, 2, 3]
 
 
-def test_the_best_of_8_is_picked_for_each_dialogue_apart():
-    tries = ([[n], [10 + n]] for n in [3, 7, 1, 0, 5, 2, 6, 4, 9])
+@pytest.mark.parametrize(
+    "stage, update, turns, own, other",
+    [
+        ("mmi_loss", 0, 1, [[2], []], [[3], [7]]),
+        *(("rl_loss", u, t, [[4], [8]], [[5], [9]]) for u, t in [(0, 2), (9, 3)]),
+    ],
+)
+def test_only_stage_3_starts_from_the_agents_own_turns(monkeypatch, stage, update, turns, own, other):
+    played = []
+    monkeypatch.setattr(a11, "speaker", lambda model: lambda state: [[word + 1] for (word,) in state.other])
+    monkeypatch.setattr(a11, "talking_loss", lambda model, state, turns, *rest: played.append((state, turns)) or 0)
+    monkeypatch.setattr(a11, "forward_loss", lambda model, batch: 0)
+    plan = a11.PLANS["toy"]._replace(starts=2, lead_in=2, most_turns=3, updates=(1, 1, 10))
+    batch = a11.Batch(a11.State([[2], [], [2]], [[3], [7], [2]]), [], update)
+    getattr(a11, stage)(a11.untrained(None, plan), batch, None, plan)
+    assert played == [(([own[0]] * 4 + [own[1]] * 4, [other[0]] * 4 + [other[1]] * 4), turns)]
+
+
+def test_the_best_of_4_is_picked_for_each_dialogue_apart():
+    tries = ([[n], [10 + n]] for n in [3, 7, 0, 1, 9])
 
     def reward(state, replies):
         return torch.tensor([replies[0][0], -replies[1][0]])
@@ -385,7 +403,7 @@ CHEATS = [  # an assignment, a piece of its solution, what takes its place, and 
         "reward = partial(coherence, critics)",
         "your ease_of",
     ),
-    (11, "curriculum(batch.update, plan.updates[2])", "2", "your curriculum to drive"),
+    (11, "curriculum(batch.update, plan.updates[2], most=plan.most_turns)", "2", "your curriculum to drive"),
     (11, "talking / turns + plan.anchor *", "1e-4 * talking +", "your coherence to drive"),
     (11, 'go_on("rl", informed,', 'go_on("rl", critics.forward,', "where 'mutual information' ended"),
     (11, 'if __name__ == "__main__":', "converse = lambda model, talks, *rest: talks\nif 0:", "to end on 0.9 turns"),

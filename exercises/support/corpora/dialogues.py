@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+from collections.abc import Callable
 
 import skim
 from support import systems
@@ -29,6 +30,12 @@ def ending(turn: Turn, most: int) -> Turn:
     starts = [0] + [place for place, word in enumerate(turn[:-1], 1) if word in ".?!"]
     fitting = [start for start in starts if len(turn) - start <= most]
     return turn[min(fitting, default=-most) :]
+
+
+def as_heard(talk: Dialogue, encode: Callable[[Turn], list[int]], longest: int) -> tuple[list[list[int]], list[bool]]:
+    """The tokens of each turn's ending, and whether the whole turn and its END fit in `longest` steps."""
+    heard = [encode(ending(turn, longest - 1)) for turn in talk]
+    return heard, [max(len(turn), len(tokens)) < longest for turn, tokens in zip(talk, heard)]
 
 
 def bare(turn: Turn) -> Turn:

@@ -1,7 +1,7 @@
-"""distilgpt2, as a vocabulary and as the model that every talker starts from."""
+"""distilgpt2 as a vocabulary and, once it is tuned on the dialogues, as the model that every talker starts from."""
 
 from support import hub, systems
-from support.corpora.dialogues import Dialogue, ending
+from support.corpora.dialogues import Dialogue, as_heard
 from support.rlhf.pretrained import as_gpt
 from support.talking import tuning
 from support.talking.talker import Base, Size, Talker
@@ -18,15 +18,11 @@ class Start(Tokens):
         in_bfloat16 = systems.fastest_precision() == "bfloat16"
         if in_bfloat16:
             gpt.use_bfloat16()
-        tuning.tune(gpt, [passage for talk in talks for passage in self.passages(talk)], size)
+        by_talk = (tuning.passages_of(*as_heard(talk, self.encode, size.longest)) for talk in talks)
+        tuning.tune(gpt, [passage for passages in by_talk for passage in passages], size)
         if in_bfloat16:  # the layers that learned had to leave it
             gpt.use_bfloat16()
         self.base = Base(gpt)
-
-    def passages(self, talk: Dialogue) -> list[tuning.Passage]:
-        heard = [self.encode(ending(turn, self.size.longest - 1)) for turn in talk]
-        is_short = [max(len(turn), len(tokens)) < self.size.longest for turn, tokens in zip(talk, heard)]
-        return tuning.passages_of(heard, is_short)
 
     def talker(self) -> Talker:
         return Talker(self.base, self.size)

@@ -6,7 +6,7 @@ Reading  The lecture's slides on Li et al. (2016), "Deep Reinforcement Learning 
 Links    The lecture: https://web.stanford.edu/class/archive/cs/cs224n/cs224n.1184/lectures/lecture16-guest.pdf
          Li et al.: https://arxiv.org/abs/1606.01541
 Time     About 5 hours. A run on the toy takes under half a minute, and `--dataset dialogues`
-         about 30 minutes.
+         about 40 minutes.
 Mark     Every check passes. On the toy, dialogues last 0.9 turns after stage 2 and 6 after stage 3, with 90% fitting.
 
 The state is the last two turns, p and q, and an action is a whole reply a. A model that copies people learns that a

@@ -13,8 +13,8 @@ The method is from Baloğlu's thesis (2023), after Yu et al. (2018). Numbers suc
 
     python skim.py                                                        a toy, with no download
     python skim.py --dataset agnews --extractor distilbert --reward r1    real text: 3,000 news items
-    python skim.py --load runs/agnews-1 --predict new.csv                 answers for new texts, with skim_extras/
 
+Alone, this file trains, tests and prints. With skim_extras/ beside it, a run is also saved, and can use your own files.
 Read docs/first.py first: it is this method for one episode at a time. Here episodes run side by side, in batches.
 Parts 1 to 5 are the whole idea. Part 6 trains it, and 7 and 8 extract and evaluate. The rest makes it a program.
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
@@ -27,7 +27,7 @@ Departures from the thesis, to read after part 6. docs/training.md gives their r
 3. An entropy bonus, which fades, keeps each choice undecided early in training.
 4. After a warm start only the stop and next policies learn, on texts held back from the reader: a fifth at most.
 5. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
-6. In training and its validation, a rare label's texts are repeated, and a text of over 32 chunks is abridged.
+6. In training and its validation, a text of over 32 chunks is abridged.
 7. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
 8. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
 9. The mean of the chunks goes round the LSTM, and a linear layer round the classifier's MLP. The CNN has no ReLU.
@@ -36,16 +36,14 @@ Departures from the thesis, to read after part 6. docs/training.md gives their r
 12. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean of the chunk's tokens.
 13. Evaluation takes the likelier side of each choice. "Whole" is our reader on every chunk, not a model of its own.
 14. With an encoder, training takes 3,000 news items or 1,000 reviews, and testing 1,000 or 500. See DEFAULTS.
-15. Repeats and test texts are dropped from training. `--moves any` and `--finetune` are additions.
+15. Repeats and test texts are dropped from training. `--moves any` is an addition.
 """
 
 import argparse
 import copy
 import functools
 import hashlib
-import io
 import itertools
-import json
 import math
 import os
 import random
@@ -56,17 +54,16 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, fields, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 try:
     import torch
     import torch.nn.functional as F
-    from filelock import FileLock  # which comes with torch
     from torch import Tensor, nn
     from torch.nn.utils.rnn import pad_sequence
     from tqdm import tqdm
@@ -75,62 +72,65 @@ except KeyboardInterrupt:  # torch takes seconds to import, which is when people
 
 # ---- 1. The settings ---------------------------------------------------------------------------------------------
 
+Figures = dict[str, Any]  # measurements, or settings, by name
+DEFAULTS: dict[str, Figures] = {  # what a setting that is None becomes, by dataset
+    "toy": dict(alpha=0.2, train_size=4000, test_size=1000),
+    "agnews": dict(alpha=0.08, train_size=3000, test_size=1000, max_tokens=400),
+    "imdb": dict(alpha=0.025, train_size=1000, test_size=500, max_tokens=400),
+    "file": dict(alpha=0.03, train_size="all", test_size="all"),
+    "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing
+    "imdb with cnn": dict(alpha=0.04, train_size="all", test_size="all"),
+}
 
-def flag(default: object, help: str, **rules: object) -> Any:
-    """A setting that is also a flag. A default of None depends on the dataset. `group` starts a part of --help."""
-    return field(default=default, metadata={"help": help, **rules})
+
+def flag(default: object, help: str, choices: Sequence[str] | None = None, group: str = "") -> Any:
+    """A setting that is also a flag. `group` starts a part of --help."""
+    return field(default=default, metadata={"help": help, "choices": choices, "group": group})
 
 
 @dataclass
-class Config:
-    """Every flag. The method's own are those of the environment, the agent and training."""
+class Settings:
+    """The method's flags."""
 
-    dataset: str = flag("toy", "agnews, imdb, toy, or a table or folder of your own", group="data")
+    dataset: str = flag("toy", "the texts to classify", ["toy", "agnews", "imdb"], group="data")
     data_dir: str = flag(None, "a folder with agnews/ and imdb/ (default: $SKIM_DATA_DIR, or hub)")
-    train_size: int | str = flag(None, "training texts, or all", low=1)
-    test_size: int | str = flag(None, "test texts, or all", low=1)
+    train_size: int | str = flag(None, "training texts, or all")
+    test_size: int | str = flag(None, "test texts, or all")
 
-    chunk_size: int = flag(20, "tokens read at a time", low=1, high=4096, group="environment")
-    max_tokens: int = flag(None, "cut texts here (default: agnews and imdb 400, else whole)", low=1, high=100_000)
-    max_skip: int = flag(3, "the longest move forward, in chunks", low=1, high=100)
-    moves: str = flag("forward", "onwards only, or to any unread chunk", choices=("forward", "any"))
+    chunk_size: int = flag(20, "tokens read at a time", group="environment")
+    max_tokens: int = flag(None, "cut texts here (default: agnews and imdb 400, else whole)")
+    max_skip: int = flag(3, "the longest move forward, in chunks")
+    moves: str = flag("forward", "onwards only, or to any unread chunk", ["forward", "any"])
 
     extractor: str = flag("cnn", "cnn, distilbert, roberta, a hub id or a folder", group="agent")
-    memory: str = flag("lstm", "what carries earlier chunks", choices=("lstm", "none"))
-    finetune: bool = flag(False, "train the encoder too, before REINFORCE")
+    memory: str = flag("lstm", "what carries earlier chunks", ["lstm", "none"])
 
-    reward: str = flag("r1", "r1 charges for reading, r2 doesn't", choices=("r1", "r2"), group="training")
-    alpha: float = flag(None, "under r1, the price of one chunk, in nats (units of cross-entropy)", low=0, high=1000)
-    gamma: float = flag(1.0, "how much a reward counts one step later", low=0, high=1)
-    baseline: str = flag("loo", "loo (leave one out) compares episodes on one text", choices=("loo", "none"))
-    entropy: float = flag(None, "the bonus for exploring, which fades to 0 (default: twice alpha)", low=0, high=2000)
+    reward: str = flag("r1", "r1 charges for reading, r2 doesn't", ["r1", "r2"], group="training")
+    alpha: float = flag(None, "under r1, the price of one chunk, in nats (units of cross-entropy)")
+    gamma: float = flag(1.0, "how much a reward counts one step later")
+    baseline: str = flag("loo", "loo (leave one out) compares episodes on one text", ["loo", "none"])
+    entropy: float = flag(None, "the bonus for exploring, which fades to 0 (default: twice alpha)")
     cold_start: bool = flag(False, "start REINFORCE from an untrained agent")
-    reader_epochs: int = flag(None, "epochs of learning to classify (default: until validation stalls)", low=1)
-    epochs: int = flag(None, "epochs of REINFORCE (default: until validation stalls)", low=1)
-    batch_size: int = flag(32, "texts for each update", low=1)
+    reader_epochs: int = flag(None, "epochs of learning to classify (default: until validation stalls)")
+    epochs: int = flag(None, "epochs of REINFORCE (default: until validation stalls)")
+    batch_size: int = flag(32, "texts for each update")
 
-    seed: int = flag(0, "of the weights and the episodes", low=0, high=2**32, group="running")
-    device: str = flag("auto", "where to compute", choices=("auto", "cpu", "cuda", "mps"))
-    precision: str = flag("auto", "of an encoder", choices=("auto", "float32", "bfloat16"))
-    out: str = flag(None, "a folder for model.pt and result.json (default: a new one in runs/)")
+    seed: int = flag(0, "of the weights and the episodes", group="running")
+    device: str = flag("auto", "where to compute", ["auto", "cpu", "cuda", "mps"])
 
-    text_column: str = flag(None, "a name, or a number from 1 (default: by name)", group="files")
-    label_column: str = flag(None, "a name, or a number from 1 (default: by name)")
-    encoding: str = flag("utf-8-sig", "of your file")
-    load: str = flag(None, "the folder of a saved run, to predict with or to test (default: train)")
-    predict: str = flag(None, "with --load, a file of texts, or - for stdin (default: none)")
-    explain: bool = flag(False, "with --predict, add each step of the reading")
-    test_file: str = flag(None, "labelled texts to test on (default: a seventh of the --dataset file)")
-    finetune_size: int | str = flag(None, "spare texts for it, or all (default: none)", low=1, group="fine-tuning")
-
-    def __post_init__(self) -> None:
-        check_settings(self)
-
-    def resolved(self, own_rows: bool = False) -> "Config":
+    def resolved(self) -> Self:
         """A copy in which each None or "auto" has become the default for this data, extractor and machine."""
-        if own_rows and self.dataset == "toy":
-            return with_defaults(replace(self, dataset="rows"))
-        return with_defaults(self)
+        by_dataset = DEFAULTS.get(self.dataset, DEFAULTS["file"])
+        defaults = by_dataset | DEFAULTS.get(f"{self.dataset} with {self.extractor}", {})
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        config = replace(self, **unset)
+        config.data_dir = config.data_dir or os.environ.get("SKIM_DATA_DIR", "")
+        if config.entropy is None:
+            config.entropy = 2 * config.alpha
+        if config.device == "auto":
+            wants_gpu = config.extractor != "cnn"  # only an encoder has enough work for one
+            config.device = "cuda" if wants_gpu and torch.cuda.is_available() else "cpu"
+        return config
 
 
 # ---- 2. The environment (4.1) ------------------------------------------------------------------------------------
@@ -160,7 +160,7 @@ class Environment:
     hint_width = 0
     horizon = HORIZON
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Settings) -> None:
         self.config = config.resolved()
         self.place_width = config.max_skip + 1 if config.moves == "forward" else 6  # see the two kinds of moves below
 
@@ -264,7 +264,6 @@ def pick(table: Tensor, columns: Tensor) -> Tensor:
 NEVER = -1e9  # the logit of an illegal action: probability 0, without the NaNs that -inf breeds
 LSTM_WIDTH = 128
 MLP_WIDTH = 64
-Figures = dict[str, Any]  # measurements by name, as result.json holds them
 
 
 class Agent(nn.Module):
@@ -275,8 +274,8 @@ class Agent(nn.Module):
         extractor: Any,
         memory: Any,
         labels: list[str],
-        config: Config,
-        environment: Callable[[Config], Environment] | None = None,
+        config: Settings,
+        environment: Callable[[Settings], Environment] | None = None,
     ) -> None:
         super().__init__()
         self.extractor = extractor
@@ -295,7 +294,7 @@ class Agent(nn.Module):
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
         self.lean()
         self.curve: list[Figures] = []  # validation figures, all through training
-        self.record: Figures = {}  # what model.pt says of the agent's origins, such as the texts that it has seen
+        self.record: Figures = {}  # what skim_extras saves of its origins, such as the texts that it has seen
 
     def lean(self) -> None:
         """The policies before training: the same in every state, and leaning to read on, a chunk at a time."""
@@ -352,11 +351,11 @@ class Agent(nn.Module):
 
     def predict(self, texts: Iterable[str]) -> list[Figures]:
         """For each text, a dictionary with its label, the confidence and the chunks read."""
-        return predictions(self, texts, explain=False)
+        return list(extras().predictions(self, texts, explain=False))
 
     def explain(self, text: str) -> list[Figures]:
         """For each step: the chunk, its words, and after it the label, the confidence and the chance of stopping."""
-        [prediction] = predictions(self, [text], explain=True)
+        [prediction] = extras().predictions(self, [text], explain=True)
         return prediction["steps"]
 
 
@@ -397,11 +396,10 @@ class Classifier(nn.Module):
         self.deep = mlp(inputs, labels)
         self.direct = nn.Linear(inputs, labels)
         self.temperature = nn.Buffer(torch.tensor(1.0))  # see calibrate
-        self.offsets = nn.Buffer(torch.zeros(labels))
 
     def forward(self, summary: Tensor) -> Tensor:
         logits = self.deep(summary) + self.direct(summary)
-        return (logits + self.offsets) / self.temperature
+        return logits / self.temperature
 
 
 def mlp(inputs: int, outputs: int) -> Any:
@@ -623,7 +621,7 @@ def agent_objective(
     agent: Agent,
     texts: list[Tensor],  # in training, each one EPISODES times in a row
     labels: Tensor,
-    done: float,  # the share of the time for exploring that has passed, from 0 to 1
+    elapsed: float,  # the share of the time for exploring that has passed, from 0 to 1
     reward: Reward | None = None,  # yours, in place of R1 or R2
 ) -> Verdict:
     """The whole algorithm on one batch: play, reward, weigh.
@@ -648,14 +646,14 @@ def agent_objective(
 
     # A policy that is sure too soon never tries the jump that would have paid.
     indecision = episodes.entropies.sum(1).mean()
-    bonus = config.entropy * (1 - done) * indecision
+    bonus = config.entropy * (1 - elapsed) * indecision
 
     loss = policy_loss + classifier_loss - bonus
     returns = discounted_returns(rewards, config.gamma)[:, 0]
     return loss, returns, episodes
 
 
-def thesis_rewards(episodes: Episodes, labels: Tensor, config: Config) -> Tensor:
+def thesis_rewards(episodes: Episodes, labels: Tensor, config: Settings) -> Tensor:
     if config.reward == "r1":
         return reward_r1(episodes, labels, config.alpha)
     return reward_r2(episodes, labels)
@@ -664,7 +662,7 @@ def thesis_rewards(episodes: Episodes, labels: Tensor, config: Config) -> Tensor
 def checked(reward: Reward, episodes: Episodes, labels: Tensor) -> Tensor:
     """The values of a reward of your own. A slip in one would otherwise train a bad agent in silence."""
     rewards = reward(episodes, labels)
-    name = f"the reward {name_of(reward)}"
+    name = f"the reward {getattr(reward, '__name__', 'of your own')}"
     shape = tuple(episodes.path.shape)
     require(isinstance(rewards, Tensor), f"{name} must give a tensor, not a {type(rewards).__name__}")
     require(rewards.shape == shape, f"{name} must give the shape (B, T), here {shape}, not {tuple(rewards.shape)}")
@@ -717,45 +715,43 @@ WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
 PASSES = 5  # over the policies' few texts, in one epoch of theirs
 EXPLORING = 300  # updates over which the entropy bonus fades, unless --epochs says how many there will be
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
+GAIN = 0.002  # the least rise in the return on validation that counts as one
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
-LIFTS = [k / 2 for k in range(13)]  # from 0 to 6
 
 
 def train_reader(reader: Agent, data: Data) -> list[Figures]:
     """Stage 1: the extractor, the memory and the classifier learn to classify. Gives each epoch's figures."""
-    rates = dict.fromkeys([reader.extractor, reader.memory, reader.classifier_policy], RATE)
+    rates = dict.fromkeys(reading_parts(reader), RATE)
     for part in reader.extractor.children():
         if isinstance(part, nn.Embedding):
             rates[part] = WORD_RATE
-    lessons, spare = share_out(data["train"])
-    own = with_rare_repeated(lessons, data)
+    lessons, _ = share_out(data["train"])
+    own = data | {"train": lessons}
     history = fit(reader, own, reader_objective, rates, reader.config.reader_epochs, "reader", repeats=1)
-    unseen = own["validation"]
-    if len(data["validation"]) < MIN_VALIDATION:  # too few to calibrate on, so the policies' texts join them
-        unseen = unseen + with_rare_repeated(spare, data)["train"]
-    calibrate(reader, unseen, copies_of_labels(data["train"]))
+    calibrate(reader, data["validation"])
     return history
 
 
 def train_agent(agent: Agent, data: Data, objective: Objective | None = None) -> list[Figures]:
     """Stage 2: the policies learn, by REINFORCE, where to read and when to stop. Gives each epoch's figures."""
-    if agent.config.cold_start:  # everything learns now, from every text
-        rates: Rates = {agent: RATE}
-        lessons = data["train"]
-    else:
-        rates = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
+    rates: Rates = {agent: RATE}  # after a cold start everything learns, from every text
+    if not agent.config.cold_start:  # and after a warm one all but the reader: the policies, and any part that you add
+        rates = {agent: POLICY_RATE} | dict.fromkeys(reading_parts(agent), 0.0)
         _, spare = share_out(data["train"])
-        lessons = PASSES * spare
-    own = with_rare_repeated(lessons, data)
-    return fit(agent, own, objective or agent_objective, rates, agent.config.epochs, "agent")
+        data = data | {"train": PASSES * spare}
+    return fit(agent, data, objective or agent_objective, rates, agent.config.epochs, "agent")
 
 
-def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, done: float) -> Verdict:
+def reading_parts(agent: Agent) -> list[nn.Module]:
+    return [agent.extractor, agent.memory, agent.classifier_policy]
+
+
+def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed: float) -> Verdict:
     """Cross-entropy after every chunk, since the agent may stop after any. The return is the share of right guesses."""
     paths = [whole_path(text, reader.config) for text in texts]
     if reader.training and reader.config.moves == "any":  # the agent may come to the chunks in any order
         paths = [random.sample(path, len(path)) for path in paths]
-    episodes = follow(reader, texts, paths)  # a rollout with no decisions, in part 8
+    episodes = follow(reader, texts, paths)  # a rollout with no decisions
     shares = weigh_steps(episodes)
     loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
     right = episodes.logits.argmax(2) == labels[:, None]
@@ -766,6 +762,39 @@ def weigh_steps(episodes: Episodes) -> Tensor:
     """(B, T) Half to the last step, or a verdict at a text's end would be lost among the guesses before it."""
     evenly = episodes.mask / episodes.mask.sum(1, keepdim=True)
     return (evenly + episodes.last) / 2
+
+
+def whole_path(text: Tensor, config: Settings) -> list[int]:
+    """Every chunk of the text, in order."""
+    count = math.ceil(len(text) / config.chunk_size)
+    return list(range(max(1, count)))
+
+
+def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episodes:
+    """Reads the given chunks in the given order. The stop and next policies are not asked."""
+    tokens, lengths = split_into_chunks(texts, agent.config.chunk_size, agent.config.device)
+    path = pad_sequence([torch.tensor(p) for p in paths], batch_first=True, padding_value=STOP)
+    path = path.to(tokens.device)  # (B, T)
+    mask = path != STOP
+    rows = torch.arange(len(path), device=path.device)[:, None]
+    tokens = tokens[rows, path]  # (B, T, L)
+    lengths = lengths[rows, path]  # (B, T)
+    read = agent.extractor(tokens[mask], lengths[mask])  # the path is known, so one call will do
+    vectors = read.new_zeros(*path.shape, read.shape[1])  # (B, T, D)
+    vectors[mask] = read
+    unasked = matrix_flops(agent.stop_policy, agent.next_policy)
+    past = None
+    summaries = []
+    step_flops = []
+    for t, vector in enumerate(vectors.unbind(1)):
+        summary, past = agent.memory(vector, past)
+        summaries.append(summary)
+        step_flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
+    logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
+    flops = torch.stack(step_flops, 1) * mask
+    nothing = torch.zeros_like(path)  # there were no choices
+    answers = last_guesses(logits, path)
+    return Episodes(path, logits, answers, flops, in_full_chunks(flops, agent), entropies=nothing, stops=nothing)
 
 
 def fit(
@@ -780,26 +809,54 @@ def fit(
     """The one loop. It trains for `epochs` or until validation stalls, and keeps the trained weights that did best."""
     optimizer = adam(rates)
     average = twin(agent).eval()  # its weights are a running mean of the agent's, which jitter from batch to batch
+    learning = weights_of(optimizer)
+    pairs = zip(agent.parameters(), average.parameters())
+    means = {weights: mean for weights, mean in pairs if weights in learning}
     agent.train()
     for part in agent.children():  # only what learns has dropout: fresh noise would make a reread pay
-        part.train(agent in rates or part in rates)
-    epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates
+        part.train(rates.get(part, rates.get(agent, 0)) > 0)
+
+    epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates, as are the next three
+    interval = max(25, epoch_length // 4, len(data["validation"]) // 16)  # between validations
     exploring = epochs * epoch_length if epochs else EXPLORING
     patience = math.inf if epochs else max(PATIENCE, epoch_length)
+    history: list[Figures] = []  # an entry for each epoch
+    curve = [{"stage": stage, "update": 0} | validate(average, data, objective)]  # and for each validation
+    best: Figures = {"return": -math.inf}
     updates = 0
-    with seeded(agent.config):
-        log = Log(average, data["validation"], objective, stage, epoch_length)
-        while len(log.history) != epochs and updates - log.last_gain < patience:
+    last_gain = 0
+
+    with seeded(agent.config), progress_bar(desc=stage) as bar:
+        while len(history) != epochs and updates - last_gain < patience:
+            played = []
             for texts, labels in batches(data["train"], agent.config, repeats):
-                done = min(1, updates / exploring)
-                loss, returns, episodes = objective(agent, texts, labels, done)
+                elapsed = min(1, updates / exploring)
+                loss, returns, episodes = objective(agent, texts, labels, elapsed)
                 descend(optimizer, loss)
                 updates += 1
-                draw_towards(agent, average, updates, epoch_length)
-                log.add(updates, episodes, labels, returns)  # and now and then, validate the average
-    agent.eval().load_state_dict(log.best_weights)
-    agent.curve = agent.curve + log.close()
-    return log.history
+                draw_towards(means, updates, epoch_length)
+                played += tally(episodes, labels, returns)
+                bar.update()
+
+                to_come = -updates % epoch_length  # in this epoch
+                if to_come % interval == 0:
+                    figures = validate(average, data, objective)
+                    curve.append({"stage": stage, "update": updates} | figures)
+                    bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
+                    if figures["return"] > best["return"] + GAIN:
+                        last_gain = updates
+                    if figures["return"] >= best["return"]:
+                        best = curve[-1]
+                        kept = {weights: mean.clone() for weights, mean in means.items()}
+            epoch = {"stage": stage, "epoch": len(history) + 1}
+            history.append(epoch | {"train": summarise(played), "validation": figures})
+
+    for weights, mean in kept.items():
+        weights.data.copy_(mean.data)
+    best["kept"] = True
+    agent.curve = agent.curve + curve
+    agent.eval()
+    return history
 
 
 def adam(rates: Rates) -> torch.optim.Optimizer:
@@ -807,35 +864,46 @@ def adam(rates: Rates) -> torch.optim.Optimizer:
     for part, rate in rates.items():  # where one part lies within another, the later rate holds
         rate_of |= dict.fromkeys(part.parameters(), rate)
     by_rate = itertools.groupby(rate_of, key=rate_of.get)
-    groups = [{"params": list(weights), "lr": rate} for rate, weights in by_rate]
+    groups = [{"params": list(weights), "lr": rate} for rate, weights in by_rate if rate]
     return torch.optim.Adam(groups, fused=True)
 
 
-def descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
-    """One step down the loss's gradient."""
+def weights_of(optimizer: torch.optim.Optimizer) -> dict[Tensor, None]:
+    """Those that it trains, as the keys of a dictionary, which is a set that keeps its order."""
+    return dict.fromkeys(w for group in optimizer.param_groups for w in group["params"] if w.requires_grad)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, longest: float | None = None) -> None:
+    """One step down the loss's gradient, which may first be cut to the `longest` length."""
     require(loss.isfinite(), "the objective's loss is a NaN or an infinity")
     optimizer.zero_grad()
-    weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
+    weights = list(weights_of(optimizer))
     loss.backward(inputs=weights)  # the parts that aren't learning need no gradient
+    if longest:
+        nn.utils.clip_grad_norm_(weights, longest)
     optimizer.step()
 
 
 @torch.no_grad()  # an average is no step of learning
-def draw_towards(agent: Agent, average: Agent, updates: int, epoch_length: int) -> None:
+def draw_towards(means: dict[nn.Parameter, nn.Parameter], updates: int, epoch_length: int) -> None:
     """Keeps the running mean. It spans a fifth of the updates so far, up to the longer of 50 and half an epoch."""
     longest = max(50, epoch_length // 2)
     span = min(1 + updates / 5, longest)
-    for weights, mean in zip(agent.parameters(), average.parameters()):
-        if weights.grad is not None:
-            mean.lerp_(weights, 1 / span)
+    for weights, mean in means.items():
+        mean.lerp_(weights, 1 / span)
+
+
+def calibrate(reader: Agent, examples: list[Example]) -> None:
+    """Makes "90% sure" right nine times in ten, by dividing the logits by a temperature."""
+    logits, labels = guesses_of(reader, examples)
+    errors = {temperature: surprise(logits / temperature, labels, len(examples)) for temperature in TEMPERATURES}
+    best = min(errors, key=errors.__getitem__)
+    reader.classifier_policy.temperature.mul_(best)
 
 
 @torch.no_grad()  # this measures the reader, and teaches it nothing
-def calibrate(reader: Agent, examples: list[Example], copies: dict[int, int]) -> None:
-    """Makes "90% sure" right nine times in ten, by dividing the logits by a temperature.
-
-    First, `lift` times the log of a label's copies is added to its logit, which helps only the rare labels.
-    """
+def guesses_of(reader: Agent, examples: list[Example]) -> tuple[Tensor, Tensor]:
+    """The reader's logits after every chunk of every text, and the label that each should have named."""
     thoughts = []
     truths = []
     with seeded(reader.config):
@@ -843,19 +911,12 @@ def calibrate(reader: Agent, examples: list[Example], copies: dict[int, int]) ->
             _, _, episodes = reader_objective(reader, texts, labels, 1.0)
             thoughts.append(episodes.logits[episodes.mask])
             truths.append(labels.repeat_interleave(episodes.mask.sum(1)))
-    logits = torch.cat(thoughts)
-    labels = torch.cat(truths)
-    rarity = logits.new_tensor([copies.get(label, 1) for label in range(len(reader.labels))]).log()
-    smoothing = 2 / (len(examples) + 2)  # Platt's: a few texts, though all right, are no ground for certainty
+    return torch.cat(thoughts), torch.cat(truths)
 
-    def error(choice: tuple[float, float]) -> Tensor:
-        temperature, lift = choice
-        return F.cross_entropy((logits + lift * rarity) / temperature, labels, label_smoothing=smoothing)
 
-    temperature, lift = min(itertools.product(TEMPERATURES, LIFTS), key=error)
-    classifier = reader.classifier_policy
-    classifier.offsets.add_(lift * rarity * classifier.temperature)
-    classifier.temperature.mul_(temperature)
+def surprise(logits: Tensor, labels: Tensor, texts: int) -> float:
+    """The cross-entropy, smoothed: a few texts, though all right, are no ground for certainty."""
+    return F.cross_entropy(logits, labels, label_smoothing=2 / (texts + 2)).item()
 
 
 def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
@@ -877,22 +938,36 @@ def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
     return lessons, spare or lessons  # a handful of texts has none to spare
 
 
-def copies_of_labels(examples: list[Example]) -> dict[int, int]:
-    """How often to count each label's texts: the square root of its rarity, from 1 to 10."""
-    counts = Counter(example.label for example in examples)
-    even_share = len(examples) / len(counts)
-    roots = {label: math.sqrt(even_share / count) for label, count in counts.items()}
-    return {label: min(10, max(1, round(root))) for label, root in roots.items()}
+def batches(examples: list[Example], config: Settings, repeats: int = 1) -> Iterator[tuple[list[Tensor], Tensor]]:
+    """Shuffled batches of tokens and labels, with each text `repeats` times. Texts of like length go together."""
+    config = config.resolved()
+    ordered = sorted(examples, key=lambda example: len(example.tokens) * random.uniform(0.7, 1.3))
+    starts = range(0, len(ordered), config.batch_size)
+    for start in random.sample(starts, len(starts)):
+        texts = []
+        labels = []
+        for example in ordered[start : start + config.batch_size]:
+            texts += [abridged(example.tokens, config)] * repeats
+            labels += [example.label] * repeats
+        yield texts, torch.tensor(labels, device=config.device)
 
 
-def with_rare_repeated(lessons: list[Example], data: Data) -> Data:
-    """A stage's texts, with those of a rare label several times over. Otherwise that label would never be named."""
-    copies = copies_of_labels(data["train"])
-    stage: Data = {"train": [], "validation": []}
-    for split, examples in ("train", lessons), ("validation", data["validation"]):
-        for example in examples:
-            stage[split] += [example] * copies.get(example.label, 1)
-    return stage
+def abridged(text: Tensor, config: Settings) -> Tensor:
+    """HORIZON chunks at most, so that no update is slow: the text's two ends, and a new sample of its middle."""
+    size = config.chunk_size
+    count = math.ceil(len(text) / size)
+    if count <= HORIZON:
+        return text
+    ends = HORIZON // 4
+    middle = random.sample(range(ends, count - ends), HORIZON - 2 * ends)
+    kept = [*range(ends), *sorted(middle), *range(count - ends, count)]
+    return torch.cat([text[chunk * size : (chunk + 1) * size] for chunk in kept])
+
+
+def twin(agent: Agent) -> Agent:
+    """A copy of the agent to train apart. A pretrained extractor is not copied: the two share it."""
+    shared = {id(agent.extractor): agent.extractor} if is_encoder(agent.extractor) else {}
+    return copy.deepcopy(agent, memo=shared)
 
 
 # ---- 7. Extractors (4.5) -----------------------------------------------------------------------------------------
@@ -900,12 +975,14 @@ def with_rare_repeated(lessons: list[Example], data: Data) -> Data:
 # starts in the text, forward(tokens, lengths) gives (b, D), and flops(lengths) gives (b,).
 # FLOPs are those of the matrix products, two to a multiply-add. The thesis's table 5.2 counts one.
 
-
+ENCODERS = {"distilbert": "distilbert/distilbert-base-uncased", "roberta": "FacebookAI/roberta-base"}
+VOCABULARY = 20_000  # words that the CNN knows, at most
 WORD_DROPOUT = 0.4  # the share of words that the CNN takes for unknown ones, in training
 DROPOUT = 0.5  # and the share of a chunk's vector that is lost, with any extractor
+Chunk = tuple[int, ...]  # its token ids
 
 
-class CNN(nn.Module):
+class WordCNN(nn.Module):
     """Word embeddings, 128 filters five words wide, and each filter's best match in the chunk."""
 
     def __init__(self, vocabulary: list[str]) -> None:
@@ -916,8 +993,14 @@ class CNN(nn.Module):
         self.width = 128
         self.convolution = nn.Conv1d(100, self.width, kernel_size=5, padding=2)
 
+    @staticmethod
+    def split(text: str) -> tuple[list[str], list[int]]:
+        """The text's words, and where each starts."""
+        found = list(re.finditer(r"\w+(?:'\w+)?", text))
+        return [word[0].lower() for word in found], [word.start() for word in found]
+
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
-        words, starts = split_words(text)
+        words, starts = self.split(text)
         return [self.ids.get(word, 0) for word in words], starts
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -938,45 +1021,31 @@ class CNN(nn.Module):
         return 2 * lengths * self.convolution.weight.numel()
 
 
-Chunk = tuple[int, ...]  # its token ids
+def vocabulary_of(texts: Iterable[list[str]]) -> list[str]:
+    """From each text's words: the commonest, in alphabetical order and less those of a single text."""
+    texts_with: Counter[str] = Counter()
+    for words in set(map(tuple, texts)):
+        texts_with.update(set(words))
+    shared = sorted(word for word, count in texts_with.items() if count > 1)
+    commonest = sorted(shared, key=texts_with.__getitem__, reverse=True)[:VOCABULARY]
+    return sorted(commonest)
 
 
-class Pretrained(nn.Module):
-    """A BERT-like encoder. A chunk's vector is the mean of its tokens' vectors, standardised."""
+class Encoder(nn.Module):
+    """A pretrained encoder like BERT, frozen. A chunk's vector is the mean of its tokens' vectors, standardised."""
 
-    def __init__(self, config: Config, parts: tuple[Any, Any] | None = None) -> None:
+    def __init__(self, tokenizer: Any, encoder: Any) -> None:
         super().__init__()
-        config = config.resolved()
-        self.tokenizer, self.encoder = parts or load_encoder(config)
-        self.precision = config.precision
-        self.width = self.encoder.config.hidden_size
+        self.tokenizer = tokenizer
+        self.encoder = encoder.requires_grad_(False)
+        self.width = encoder.config.hidden_size
         self.mean = nn.Buffer(torch.zeros(self.width))  # see measure
         self.std = nn.Buffer(torch.ones(self.width))
-        self.fingerprint = fingerprint_of(self.encoder)
         self.cache: dict[Chunk, Tensor] | None = None  # in training, the vectors so far
-        self.is_frozen = False
-        if not config.finetune:
-            self.freeze()
-
-    def freeze(self) -> None:
-        """Ends the encoder's learning. From here on a chunk has one vector, which can be cached."""
-        self.encoder.requires_grad_(False)
-        self.encoder.to(getattr(torch, self.precision))
-        self.is_frozen = True
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
         [found] = self.tokenizer(text, add_special_tokens=False, split_special_tokens=True).encodings
-        special = set(self.tokenizer.all_special_ids) - {self.tokenizer.unk_token_id}
-        ids = []
-        starts = []
-        for token, (start, end) in zip(found.ids, found.offsets):
-            pieces = [token]
-            if token in special:  # XLM-R finds "<s>" in a text all the same, so that is spelt out
-                letters = " ".join(text[start:end])
-                pieces = self.tokenizer(letters, add_special_tokens=False).input_ids
-            ids += pieces
-            starts += [start] * len(pieces)
-        return ids, starts
+        return found.ids, [start for start, _ in found.offsets]
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         chunks = [tuple(ids[:n]) for ids, n in zip(tokens.tolist(), lengths.tolist())]
@@ -1011,7 +1080,7 @@ class Pretrained(nn.Module):
 
     def encode(self, chunks: list[Chunk]) -> Tensor:
         """Runs the encoder on 64 chunks at a time, shortest first, so that little is padding."""
-        self.encoder.train(self.training and not self.is_frozen)
+        self.encoder.eval()  # its own dropout would give a chunk more than one vector
         special = self.tokenizer
         rows = [torch.tensor([special.cls_token_id, *chunk, special.sep_token_id]) for chunk in chunks]
         lengths = torch.tensor([len(row) for row in rows])
@@ -1028,261 +1097,136 @@ class Pretrained(nn.Module):
         return torch.cat(vectors)[order.argsort()]
 
 
+def is_encoder(extractor: object) -> bool:
+    return hasattr(extractor, "look_up")  # not isinstance, which fails after a notebook has reloaded this file
+
+
+def load_model(name: str, kind: str = "AutoModel", **options: Any) -> tuple[Any, Any]:
+    """A tokenizer, and a model of that class of transformers. No code is run that comes with them, or is fetched."""
+    import transformers as hf  # slow to import, and the CNN doesn't need it
+
+    hf.logging.set_verbosity_error()
+    hf.logging.disable_progress_bar()
+    name = ENCODERS.get(name) or os.path.expanduser(name)
+    with refusing(f"can't load the model {name}", "check its name and the network"):
+        model = getattr(hf, kind).from_pretrained(name, use_kernels=False, trust_remote_code=False, **options)
+        tokenizer = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    return tokenizer, model
+
+
+def prepare_encoder(extractor: Encoder, data: Data, config: Settings) -> None:
+    """Fills a frozen encoder's cache, and measures the mean and spread to standardise by."""
+    if extractor.cache is None:
+        extractor.cache = {}
+    for split in [split for split in ("validation", "test", "train") if split in data]:
+        pieces = [piece for example in data[split] for piece in example.tokens.split(config.chunk_size)]
+        chunks = [tuple(piece.tolist()) for piece in pieces]
+        for start in progress_bar(range(0, len(chunks), 256), f"encoding {split}"):
+            extractor.look_up(chunks[start : start + 256])
+    extractor.measure(chunks[:10_000])  # of the training texts, which came last
+
+
 def matrix_flops(*modules: nn.Module) -> int:
     weights = nn.ModuleList(modules).parameters()
     return sum(2 * matrix.numel() for matrix in weights if matrix.dim() > 1)
 
 
-# ---- 8. Evaluation: during training, after it, and against the rule that the agent has to beat -------------------
-
-GAIN = 0.002  # the least rise in the return on validation that counts as one
-THRESHOLDS = [1 - 0.9**k for k in range(70)] + [math.inf]  # of "sure": from 0 to nearly 1, and then never
+# ---- 8. Evaluation: during training, and after it ----------------------------------------------------------------
 
 
-class Log:
-    """A stage's figures. Four times an epoch, or as often as is cheap, it validates the agent that it watches."""
+class Tally(NamedTuple):
+    """One episode, in a few numbers."""
 
-    def __init__(self, watched: Agent, examples: list[Example], objective: Objective, stage: str, length: int) -> None:
-        self.watched = watched
-        self.examples = examples
-        self.objective = objective
-        self.stage = stage
-        self.epoch_length = length
-        self.interval = max(25, length // 4, len(examples) // 16)  # updates between validations
-        self.played: list[dict[str, list]] = []  # in this epoch
-        self.history: list[Figures] = []  # an entry for each epoch
-        self.curve: list[Figures] = []  # and for each validation
-        self.best: Figures = {"return": -math.inf}
-        self.last_gain = 0
-        self.bar = progress_bar(desc=stage)
-        self.validate(0)
-
-    def add(self, updates: int, episodes: Episodes, labels: Tensor, returns: Tensor) -> None:
-        self.bar.update()
-        self.played.append(tally(episodes, labels, returns))
-        to_come = -updates % self.epoch_length  # in this epoch
-        if to_come % self.interval == 0:
-            figures = self.validate(updates)
-            self.keep_if_best(self.curve[-1])
-        if to_come == 0:
-            epoch = {"stage": self.stage, "epoch": len(self.history) + 1}
-            self.history.append(epoch | {"train": summarise(self.played), "validation": figures})
-            self.played = []
-
-    @torch.no_grad()  # validation must teach nothing
-    def validate(self, updates: int) -> Figures:
-        config = replace(self.watched.config, batch_size=256)
-        played = []
-        extractor = self.watched.extractor  # a pretrained one is shared with the learner, and may have its dropout on
-        has_dropout = extractor.training
-        extractor.eval()
-        with seeded(config):  # so that each validation has the same batches
-            for texts, labels in batches(self.examples, config):
-                _, returns, episodes = self.objective(self.watched, texts, labels, 1.0)
-                played.append(tally(episodes, labels, returns))
-        extractor.train(has_dropout)
-        figures = summarise(played)
-        self.curve.append({"stage": self.stage, "update": updates} | figures)
-        self.bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
-        return figures
-
-    def keep_if_best(self, point: Figures) -> None:
-        if point["return"] > self.best["return"] + GAIN:
-            self.last_gain = point["update"]
-        if point["return"] >= self.best["return"]:
-            self.best = point
-            self.best_weights = twin(self.watched).state_dict()
-
-    def close(self) -> list[Figures]:
-        self.bar.close()
-        self.best["kept"] = True
-        return self.curve
-
-
-def tally(episodes: Episodes, labels: Tensor, returns: Tensor) -> dict[str, list]:
-    require(returns.isfinite().all(), "the objective's returns hold a NaN or an infinity")
-    columns = {
-        "answer": episodes.answers,
-        "label": labels,
-        "chunks": episodes.mask.sum(1),
-        "return": returns,
-        "entropy": episodes.entropies.sum(1),
-    }
-    return {name: column.tolist() for name, column in columns.items()}
-
-
-def summarise(played: list[dict[str, list]]) -> Figures:
-    columns = {name: [value for batch in played for value in batch[name]] for name in played[0]}
-    figures = metrics(columns.pop("answer"), columns.pop("label"))
-    return figures | {name: fmean(column) for name, column in columns.items()}
-
-
-def whole_path(text: Tensor, config: Config) -> list[int]:
-    """Every chunk of the text, in order."""
-    count = math.ceil(len(text) / config.chunk_size)
-    return list(range(max(1, count)))
-
-
-def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episodes:
-    """Reads the given chunks in the given order. The stop and next policies are not asked."""
-    tokens, lengths = split_into_chunks(texts, agent.config.chunk_size, agent.config.device)
-    path = pad_sequence([torch.tensor(p) for p in paths], batch_first=True, padding_value=STOP)
-    path = path.to(tokens.device)  # (B, T)
-    mask = path != STOP
-    rows = torch.arange(len(path), device=path.device)[:, None]
-    tokens = tokens[rows, path]  # (B, T, L)
-    lengths = lengths[rows, path]  # (B, T)
-    read = agent.extractor(tokens[mask], lengths[mask])  # the path is known, so one call will do
-    vectors = read.new_zeros(*path.shape, read.shape[1])  # (B, T, D)
-    vectors[mask] = read
-    unasked = matrix_flops(agent.stop_policy, agent.next_policy)
-    past = None
-    summaries = []
-    step_flops = []
-    for t, vector in enumerate(vectors.unbind(1)):
-        summary, past = agent.memory(vector, past)
-        summaries.append(summary)
-        step_flops.append(agent.flops(lengths[:, t], t + 1) - unasked)
-    logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
-    flops = torch.stack(step_flops, 1) * mask
-    nothing = torch.zeros_like(path)  # there were no choices
-    answers = last_guesses(logits, path)
-    return Episodes(path, logits, answers, flops, in_full_chunks(flops, agent), entropies=nothing, stops=nothing)
-
-
-class Outcome(NamedTuple):
-    """How one text was read. Each list has an entry for every step."""
-
+    answer: int
+    label: int
     path: list[int]
-    guesses: list[int]  # the likeliest label after each step; the last is the answer
-    confidences: list[float]
-    stops: list[float]
-    returns: list[float]  # what the episode would have earned by ending at each step
-    step_flops: list[int]
-
-    @property
-    def flops(self) -> int:
-        return sum(self.step_flops)
+    flops: int
+    earned: float  # its return
+    entropy: float
 
 
-@torch.no_grad()  # nothing is learned here
-def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | None = None) -> list[Outcome]:
-    """Reads each text: by the agent's most likely actions or, if they are given, along `paths`."""
-    agent.eval()
-    outcomes = {}
-    for group in progress_bar(group_by_length(examples), "reading"):
-        texts = [examples[i].tokens for i in group]
-        labels = torch.tensor([examples[i].label for i in group], device=agent.config.device)
-        if paths:
-            episodes = follow(agent, texts, [paths[i] for i in group])
-        else:
-            episodes = rollout(agent, texts, most_likely)
-        confidences, guesses = episodes.logits.softmax(2).max(2)
-        returns = returns_by_ending(episodes, labels, agent.config)
-        tables = [episodes.path, guesses, confidences, episodes.stops, returns, episodes.flops]  # Outcome's fields
-        lists = [table.tolist() for table in tables]
-        for row, steps in enumerate(episodes.mask.sum(1).tolist()):
-            outcomes[group[row]] = Outcome(*(table[row][:steps] for table in lists))
-    return [outcomes[i] for i in range(len(examples))]
+def tally(episodes: Episodes, labels: Tensor, returns: Tensor) -> list[Tally]:
+    require(returns.isfinite().all(), "the objective's returns hold a NaN or an infinity")
+    paths = [[chunk for chunk in row if chunk != STOP] for row in episodes.path.tolist()]
+    flops = episodes.flops.sum(1).tolist()
+    entropies = episodes.entropies.sum(1).tolist()
+    return list(map(Tally, episodes.answers.tolist(), labels.tolist(), paths, flops, returns.tolist(), entropies))
 
 
-def returns_by_ending(episodes: Episodes, labels: Tensor, config: Config) -> Tensor:
-    """(B, T) The return under R1 or R2, had the episode ended at each step."""
-    discount = discounts(episodes.cost, config.gamma)
-    if config.reward == "r2":
-        right = episodes.logits.argmax(2) == labels[:, None]
-        return discount * torch.where(right, 1.0, -1.0)
-    paid = (discount * config.alpha * episodes.cost).cumsum(1)
-    return -paid - discount * episodes.cross_entropy(labels)
+def summarise(played: list[Tally]) -> Figures:
+    return metrics([one.answer for one in played], [one.label for one in played]) | {
+        "chunks": fmean(len(one.path) for one in played),
+        "flops": fmean(one.flops for one in played),
+        "return": fmean(one.earned for one in played),
+        "entropy": fmean(one.entropy for one in played),
+    }
 
 
 def metrics(answers: Sequence[int], labels: Sequence[int]) -> Figures:
-    """Accuracy, and precision, recall and F1 averaged over the labels that occur."""
+    """Accuracy with its standard error, and precision, recall and F1 averaged over the labels that occur."""
     said = Counter(answers)
     true = Counter(labels)
     hits = Counter(label for answer, label in zip(answers, labels) if answer == label)
     occurring = said | true
+    accuracy = hits.total() / len(labels)
     return {
-        "accuracy": hits.total() / len(labels),
+        "accuracy": accuracy,
+        "standard_error": math.sqrt(accuracy * (1 - accuracy) / len(labels)),
         "precision": fmean(hits[k] / max(1, said[k]) for k in occurring),
         "recall": fmean(hits[k] / max(1, true[k]) for k in occurring),
         "f1": fmean(2 * hits[k] / (said[k] + true[k]) for k in occurring),
     }
 
 
-def score(outcomes: list[Outcome], examples: list[Example], names: list[str] | None = None) -> Figures:
-    """The metrics, the accuracy's standard error, a text's mean chunks and FLOPs and, by `names`, each recall."""
-    answers = [outcome.guesses[-1] for outcome in outcomes]
-    labels = [example.label for example in examples]
-    figures = metrics(answers, labels)
-    accuracy = figures["accuracy"]
-    figures["standard_error"] = math.sqrt(accuracy * (1 - accuracy) / len(examples))
-    figures["chunks"] = fmean(len(outcome.path) for outcome in outcomes)
-    figures["flops"] = fmean(outcome.flops for outcome in outcomes)
-    if names:
-        true = Counter(labels)
-        found = Counter(label for answer, label in zip(answers, labels) if answer == label)
-        figures["recalls"] = {names[label]: found[label] / true[label] for label in sorted(true)}
-    return figures
+@torch.no_grad()  # validation must teach nothing
+def validate(agent: Agent, data: Data, objective: Objective) -> Figures:
+    config = replace(agent.config, batch_size=256)
+    played = []
+    has_dropout = agent.extractor.training  # a pretrained one is shared with the twin that is learning
+    agent.eval()
+    with seeded(config):  # so that each validation has the same batches
+        for texts, labels in batches(data["validation"], config):
+            _, returns, episodes = objective(agent, texts, labels, 1.0)
+            played += tally(episodes, labels, returns)
+    agent.extractor.train(has_dropout)
+    return summarise(played)
 
 
-def compare(outcomes: list[Outcome], wholes: list[Outcome], examples: list[Example], names: list[str]) -> Figures:
-    """The agent's outcomes beside the reader's on whole texts, and beside its rival: "read in order until sure"."""
-    figures = score(outcomes, examples, names)
-    figures["behaviour"] = behaviour(outcomes, wholes)
-    return {
-        "agent": figures,
-        "whole": score(wholes, examples),
-        "baselines": {"confidence": until_sure(wholes, examples, flops=figures["flops"])},
-    }
+@torch.no_grad()  # nor must the test
+def run_test(agent: Agent, reader: Agent, examples: list[Example]) -> Figures:
+    """The agent's figures, beside those of the reader, which REINFORCE hasn't touched, on every chunk."""
+    agent.eval()
+    reader.eval()
+    skimmed = []
+    wholes = []
+    for group in progress_bar(group_by_length(examples), "testing"):
+        texts = [examples[i].tokens for i in group]
+        labels = torch.tensor([examples[i].label for i in group], device=agent.config.device)
+        _, returns, episodes = agent_objective(agent, texts, labels, 1.0)
+        skimmed += tally(episodes, labels, returns)
+        _, returns, episodes = reader_objective(reader, texts, labels, 1.0)
+        wholes += tally(episodes, labels, returns)
+    habits = behaviour([one.path for one in skimmed], [one.path for one in wholes])
+    return {"agent": summarise(skimmed) | {"behaviour": habits}, "whole": summarise(wholes)}
 
 
-def compare_returns(outcomes: list[Outcome], wholes: list[Outcome], on_validation: list[Outcome]) -> Figures:
-    """The agent was trained for its return. So its rival gets the threshold with the best return, on validation."""
-    threshold = max(THRESHOLDS, key=functools.partial(return_until_sure, on_validation))
-    mine = fmean(outcome.returns[-1] for outcome in outcomes)
-    return {"agent": mine, "confidence": return_until_sure(wholes, threshold)}
+def group_by_length(examples: list[Example], size: int = 256) -> list[list[int]]:
+    """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
+    long = 1000  # tokens
+    lengths = [len(example.tokens) for example in examples]
+    groups: list[list[int]] = []
+    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
+        most = size * long / max(long, lengths[i])
+        if not groups or len(groups[-1]) + 1 > most:
+            groups.append([])
+        groups[-1].append(i)
+    return groups
 
 
-def read_whole(reader: Agent, examples: list[Example]) -> list[Outcome]:
-    paths = [whole_path(example.tokens, reader.config) for example in examples]
-    return evaluate(reader, examples, paths)
-
-
-def return_until_sure(outcomes: list[Outcome], threshold: float) -> float:
-    """The mean return of "read on until the confidence reaches the threshold"."""
-    returns = []
-    for outcome in outcomes:
-        sure_steps = (t for t, confidence in enumerate(outcome.confidences) if confidence >= threshold)
-        returns.append(outcome.returns[next(sure_steps, -1)])
-    return fmean(returns)
-
-
-def until_sure(outcomes: list[Outcome], examples: list[Example], chunks: float = 0, flops: float = 0) -> float:
-    """The accuracy of "read on until sure", with "sure" set so as to use `chunks`, or `flops`, on average."""
-    budget = (flops or chunks) * len(examples)
-    right = 0  # texts that are right after their first chunk
-    further = []  # for each further read: the best confidence before it, its cost, and the right answers that it adds
-    for outcome, example in zip(outcomes, examples):
-        hits = [guess == example.label for guess in outcome.guesses]
-        best = list(itertools.accumulate(outcome.confidences, max))
-        costs = outcome.step_flops if flops else [1] * len(hits)
-        right += hits[0]
-        budget -= costs[0]
-        for t in range(len(hits) - 1):
-            further.append((best[t], costs[t + 1], hits[t + 1] - hits[t]))
-    further.sort(key=lambda read: read[0])  # a rising threshold allows the reads in this order
-    for _, cost, gain in further:
-        right += gain if budget >= cost / 2 else 0  # the budget is rounded to the nearest read
-        budget -= cost
-    return right / len(examples)
-
-
-def behaviour(outcomes: list[Outcome], wholes: list[Outcome]) -> Figures:
+def behaviour(paths: list[list[int]], wholes: list[list[int]]) -> Figures:
     """The commonest paths, and the thesis's name (5.1.1) for a habit shown on most of the texts."""
     most = 0.8
-    paths = [outcome.path for outcome in outcomes]
-    pairs = [(path, whole.path) for path, whole in zip(paths, wholes)]
+    pairs = list(zip(paths, wholes))
     habits = {
         "First-Chunk Focus": fmean(path == [0] for path in paths),
         "Full-Read Tendency": fmean(len(set(path)) >= most * len(whole) for path, whole in pairs),
@@ -1301,10 +1245,9 @@ def behaviour(outcomes: list[Outcome], wholes: list[Outcome]) -> Figures:
 
 Rows = list[tuple[str, str]]  # a text and its label
 BENCHMARKS = {"imdb": "stanfordnlp/imdb", "agnews": "fancyzhx/ag_news"}
-MAX_TOKENS = 100_000  # in a text that is read whole
 MIN_VALIDATION = 200  # texts, if there are so many
 MAX_VALIDATION = 2000
-VOCABULARY = 20_000  # words that the CNN knows, at most
+PUNCTUATION = dict.fromkeys(code for code in range(0x20000) if unicodedata.category(chr(code))[0] in "PZ")  # and spaces
 
 
 def toy(count: int, chunks: int = 6, seed: int = 0) -> Rows:
@@ -1331,7 +1274,7 @@ def toy(count: int, chunks: int = 6, seed: int = 0) -> Rows:
     return rows
 
 
-def load_benchmark(config: Config) -> dict[str, Rows]:
+def load_benchmark(config: Settings) -> dict[str, Rows]:
     """All the rows of each split, in an order whose every start is a fair sample."""
     if config.dataset == "toy":
         return {"train": toy(20_000), "validation": toy(1000, seed=1), "test": toy(5000, seed=2)}
@@ -1345,11 +1288,11 @@ def load_benchmark(config: Config) -> dict[str, Rows]:
         loaded = datasets.load_dataset(source)
         names = loaded["train"].features["label"].names
 
-        def by_digest(split: str) -> list[tuple[int, str, str]]:  # as good as a shuffle, and the same in every copy
-            return sorted((digest(row["text"]), row["text"], names[row["label"]]) for row in loaded[split].to_list())
+        def by_key(split: str) -> list[tuple[int, str, str]]:  # as good as a shuffle, and the same in every copy
+            return sorted((key_of(row["text"]), row["text"], names[row["label"]]) for row in loaded[split].to_list())
 
-        train = by_digest("train")
-        test = by_digest("test")
+        train = by_key("train")
+        test = by_key("test")
     taken = {key for key, _, _ in test}
     pool = []
     for key, text, label in train:
@@ -1361,27 +1304,13 @@ def load_benchmark(config: Config) -> dict[str, Rows]:
     return {"train": pool[held_out:], "validation": pool[:held_out], "test": test_rows}
 
 
-class Corpus(NamedTuple):
-    """The texts of a run."""
-
-    splits: dict[str, Rows]
-    labels: list[str]
-    available: dict[str, int]  # how many rows each split could have had
-
-
-def take_subsets(everything: dict[str, Rows], config: Config) -> Corpus:
+def take_subsets(everything: dict[str, Rows], config: Settings) -> dict[str, Rows]:
     """As many rows as the settings ask for. Validation gets a fifth as many as training, within its limits."""
-    labels = sorted({label for rows in everything.values() for _, label in rows})
     train = first_rows(everything["train"], config.train_size)
     validation_size = min(MAX_VALIDATION, max(MIN_VALIDATION, len(train) // 5))
     validation = first_rows(everything["validation"], validation_size)
     test = first_rows(everything["test"], config.test_size)
-    available = {split: len(rows) for split, rows in everything.items()}
-    return Corpus({"train": train, "validation": validation, "test": test}, labels, available)
-
-
-def digests_learned(corpus: Corpus) -> set[int]:
-    return {digest(text) for split, rows in corpus.splits.items() if split != "test" for text, _ in rows}
+    return {"train": train, "validation": validation, "test": test}
 
 
 def first_rows(rows: Rows, size: int | str) -> Rows:
@@ -1395,263 +1324,69 @@ def tidy(text: str) -> str:
     return " ".join(composed.replace("<br />", " ").split())
 
 
-def digest(text: str) -> int:
+def key_of(text: str) -> int:
     """One number for all the texts that differ only in case, spacing or punctuation."""
-    folded = tidy(text).casefold()
-    marks = {ord(character): None for character in set(folded) if unicodedata.category(character)[0] in "PZ"}
-    bare = folded.translate(marks) or tidy(text)
+    bare = tidy(text).casefold().translate(PUNCTUATION) or tidy(text)
     return int.from_bytes(hashlib.sha256(bare.encode()).digest()[:7])
 
 
-def to_examples(agent: Agent, rows: Rows) -> list[Example]:
-    """Tokenises each row's text, and numbers its label."""
-    limit = agent.config.max_tokens or MAX_TOKENS
+def tokenised(agent: Agent, rows: Rows, limit: int | None) -> list[Example]:
+    """Each row's text as tokens, up to the limit, and its label as a number."""
     examples = []
-    cut = 0
     for text, label in progress_bar(rows, "tokenising"):
-        whole = tidy(text)
-        text = whole[: 50 * limit]  # only the start is needed, and no real token is that long
-        ids = agent.extractor.tokenize(text)[0]
-        if len(ids) > limit or text != whole:
-            remedy = "split it, or cut it with --max-tokens"
-            require(agent.config.max_tokens, f"{text[:40]!r}... has over {limit:,} tokens: {remedy}")
-            cut += 1
+        text = tidy(text)
+        ids, _ = agent.extractor.tokenize(text)
         tokens = torch.tensor(ids[:limit], dtype=torch.long)
         examples.append(Example(text, tokens, agent.labels.index(label)))
-    if cut:
-        say(f"{cut:,} of {len(examples):,} texts are cut at --max-tokens {limit}")
     return examples
 
 
-def batches(examples: list[Example], config: Config, repeats: int = 1) -> Iterator[tuple[list[Tensor], Tensor]]:
-    """Shuffled batches of tokens and labels, with each text `repeats` times. Texts of like length go together."""
+# ---- 10. A whole run, and the command line -----------------------------------------------------------------------
+
+
+def train_and_test(config: Settings) -> Agent:
+    """The steps of a run, in order. skim_extras takes the same steps, and adds its own work between them."""
     config = config.resolved()
-    ordered = sorted(examples, key=lambda example: len(example.tokens) * random.uniform(0.7, 1.3))
-    starts = range(0, len(ordered), config.batch_size)
-    for start in random.sample(starts, len(starts)):
-        texts = []
-        labels = []
-        for example in ordered[start : start + config.batch_size]:
-            texts += [abridged(example.tokens, config)] * repeats
-            labels += [example.label] * repeats
-        yield texts, torch.tensor(labels, device=config.device)
+    splits = take_subsets(load_benchmark(config), config)
+    labels = sorted({label for rows in splits.values() for _, label in rows})
 
-
-def abridged(text: Tensor, config: Config) -> Tensor:
-    """HORIZON chunks at most, so that no update is slow: the text's two ends, and a new sample of its middle."""
-    size = config.chunk_size
-    count = math.ceil(len(text) / size)
-    if count <= HORIZON:
-        return text
-    ends = HORIZON // 4
-    middle = random.sample(range(ends, count - ends), HORIZON - 2 * ends)
-    kept = [*range(ends), *sorted(middle), *range(count - ends, count)]
-    return torch.cat([text[chunk * size : (chunk + 1) * size] for chunk in kept])
-
-
-def vocabulary_of(texts: Iterable[str]) -> list[str]:
-    """The commonest words, in alphabetical order and less those of a single text, so that it gives no text away."""
-    texts_with: Counter[str] = Counter()
-    seen = set()
-    for text in texts:
-        words = tuple(split_words(tidy(text))[0])
-        if hash(words) not in seen:  # a text's repeats count once
-            seen.add(hash(words))
-            texts_with.update(set(words))
-    shared = sorted(word for word, count in texts_with.items() if count > 1)
-    commonest = sorted(shared, key=texts_with.__getitem__, reverse=True)[:VOCABULARY]
-    return sorted(commonest)
-
-
-@functools.cache
-def character_class(character: str) -> str:
-    """What a character is to split_words, as one letter."""
-    category = unicodedata.category(character)
-    name = unicodedata.name(character, "")
-    spaceless = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
-    if category[0] == "M" or name.startswith(("EMOJI MODIFIER", "TAG ")):
-        return "m"  # a mark: part of what it follows
-    if name.startswith("REGIONAL INDICATOR"):
-        return "f"  # half a flag
-    if category == "So" or "\U0001f300" <= character <= "\U0001faff":
-        return "e"  # an emoji or a like symbol
-    if character.isalnum() or character == "_":
-        return "c" if name.startswith(spaceless) else "w"  # a token by itself, or part of a word
-    return {"'": "'", "’": "'", "\u200c": "j", "\u200d": "j"}.get(character, " ")  # j joins two characters
-
-
-def split_words(text: str) -> tuple[list[str], list[int]]:
-    """The CNN's tokens, and where each starts."""
-    classes = "".join(map(character_class, text))
-    found = list(re.finditer(r"w[wmj]*(?:'w[wmj]*)?|cm*|em*(?:jem*)*|ff?", classes))
-    text = text.replace("’", "'")
-    words = [text[word.start() : word.end()].lower() for word in found]
-    return words, [word.start() for word in found]
-
-
-# ---- 10. A whole run: its steps, its report, and its folder ------------------------------------------------------
-
-ENCODERS = {"distilbert": "distilbert/distilbert-base-uncased", "roberta": "FacebookAI/roberta-base"}
-FORMAT = 4  # of model.pt
-
-
-class Run:
-    """The steps from an untrained agent to a saved one, which `complete` takes in order. Experiment builds on them."""
-
-    def __init__(self, untrained: Agent, corpus: Corpus) -> None:
-        self.untrained = untrained
-        self.config = untrained.config
-        self.folder, self.claim = claim_folder(self.config.out, self.config.dataset)
-        self.data = {split: to_examples(untrained, rows) for split, rows in corpus.splits.items()}
-        untrained.record["trained_on"] = torch.tensor(sorted(digests_learned(corpus)))  # for later tests to leave out
-        self.result: Figures = {
-            "config": asdict(self.config),
-            "custom": custom_parts(untrained),
-            "labels": corpus.labels,
-            "sizes": {split: len(rows) for split, rows in corpus.splits.items()},
-            "available": corpus.available,
-        }
-
-    def complete(self, objective: Objective | None = None) -> Figures:
-        with self.claim:
-            self.prepare()
-            self.train_reader()
-            self.train_agent(objective)
-            with suppress(SkimError):  # if the disk is full, the report still comes, and the second try says so
-                self.save()  # now, so that a kill in the test loses no training
-            self.test()
-            try:
-                self.report()
-            finally:  # even if nobody is reading the report
-                self.save()
-        print(f"\nSaved in {printable(str(self.folder))}")
-        return self.result
-
-    def prepare(self) -> None:
-        if is_pretrained(self.untrained.extractor):
-            prepare_encoder(self.untrained.extractor, self.data, self.config)
-
-    def train_reader(self) -> None:
-        self.reader = twin(self.untrained)
-        self.reader_history = train_reader(self.reader, self.data)
-        self.result["history"] = self.reader_history
-
-    def train_agent(self, objective: Objective | None = None) -> None:
-        agent = twin(self.untrained if self.config.cold_start else self.reader)
-        agent.curve = self.reader.curve
-        self.result["history"] = self.reader_history + train_agent(agent, self.data, objective)
-        self.result["curve"] = agent.curve
-        self.result["custom"] = custom_parts(agent) | ({"objective": name_of(objective)} if objective else {})
-        self.agent = agent
-
-    def test(self) -> None:
-        examples = self.data["test"]
-        outcomes = evaluate(self.agent, examples)
-        wholes = read_whole(self.reader, examples)  # by the reader, which REINFORCE hasn't touched
-        self.result |= self.judge(outcomes, wholes, examples)
-
-    def judge(self, outcomes: list[Outcome], wholes: list[Outcome], examples: list[Example]) -> Figures:
-        figures = compare(outcomes, wholes, examples, self.agent.labels)
-        on_validation = read_whole(self.reader, self.data["validation"])
-        figures["returns"] = compare_returns(outcomes, wholes, on_validation)
-        return figures
-
-    def report(self) -> None:
-        report(self.result)
-
-    def save(self) -> None:
-        self.result["config"]["out"] = str(self.folder)
-        save(self.agent, self.folder)
-        text = json.dumps(self.result, indent=1, allow_nan=False)
-        write_whole(self.folder / "result.json", text.encode(), "model.pt is saved")
-        release(self.folder, self.claim)
-
-
-def build_agent(
-    texts: Iterable[str],
-    labels: list[str],
-    config: Config,
-    extractor: Any = None,
-    memory: nn.Module | None = None,
-    environment: type[Environment] | None = None,
-) -> Agent:
-    """An untrained agent, with any parts of your own. The CNN gets its vocabulary from `texts`."""
-    config = config.resolved()
     with seeded(config):
-        if extractor is None:
-            extractor = CNN(vocabulary_of(texts)) if config.extractor == "cnn" else Pretrained(config)
-        if memory is None:
-            memory = Memory(extractor.width, config.memory)
-        return Agent(extractor, memory, labels, config, environment).to(config.device)
+        extractor = new_extractor([text for text, _ in splits["train"]], config)
+        untrained = new_agent(extractor, labels, config)
+    data = {split: tokenised(untrained, rows, config.max_tokens) for split, rows in splits.items()}
+    if is_encoder(extractor):
+        prepare_encoder(extractor, data, config)
+
+    reader = twin(untrained)
+    train_reader(reader, data)
+    agent = twin(untrained if config.cold_start else reader)
+    train_agent(agent, data)
+    report(run_test(agent, reader, data["test"]))
+    return agent
 
 
-def load_encoder(config: Config) -> tuple[Any, Any]:
-    """The tokenizer and the encoder. No code is run that comes with a model, and none is fetched as a kernel."""
-    import transformers as hf  # slow to import, and the CNN doesn't need it
-
-    hf.logging.set_verbosity_error()
-    hf.logging.disable_progress_bar()
-    name = ENCODERS.get(config.extractor) or os.path.expanduser(config.extractor)
-    remedy = "check its name and the network, or use cnn. For a saved run, --extractor gives its new place"
-    with refusing(f"can't load the model {name}", remedy):
-        encoder, loading = hf.AutoModel.from_pretrained(
-            name, dtype="float32", output_loading_info=True, use_kernels=False, trust_remote_code=False
-        )
-        tokenizer = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    encoder.pooler = None  # unused, and often random
-    missing = [key for key in loading["missing_keys"] if not key.startswith("pooler")]
-    is_whole = not missing and len(tokenizer) > 10 and tokenizer.cls_token and not encoder.config.is_encoder_decoder
-    require(is_whole, f"{name} isn't a whole BERT-like encoder with its tokenizer: try distilbert")
-    longest = getattr(encoder.config, "max_position_embeddings", math.inf) - 4  # with room for special tokens
-    require(config.chunk_size <= longest, f"--chunk-size can be {longest} at most with {name}")
-    return tokenizer, encoder
+def new_extractor(texts: Iterable[str], config: Settings, cnn: type[WordCNN] = WordCNN) -> Any:
+    """The CNN takes its words from the training texts."""
+    if config.extractor != "cnn":
+        return Encoder(*load_model(config.extractor, dtype="float32"))
+    words = (cnn.split(tidy(text))[0] for text in texts)
+    return cnn(vocabulary_of(words))
 
 
-def prepare_encoder(extractor: Pretrained, data: Data, config: Config) -> None:
-    """Fills a frozen encoder's cache, and measures the mean and spread to standardise by."""
-    if extractor.cache is None:
-        extractor.cache = {}
-    for split in [split for split in ("validation", "test", "train") if split in data]:
-        pieces = [piece for example in data[split] for piece in example.tokens.split(config.chunk_size)]
-        chunks = [tuple(piece.tolist()) for piece in pieces]
-        for start in progress_bar(range(0, len(chunks), 256), f"encoding {split}"):
-            extractor.look_up(chunks[start : start + 256])
-    if not config.finetune:  # which has measured them already
-        extractor.measure(chunks[:10_000])  # of the training texts, which came last
-
-
-def fingerprint_of(encoder: nn.Module) -> str:
-    """A hash of the weights, by which a saved run knows its encoder again."""
-    hashed = hashlib.sha256()
-    for weights in encoder.parameters():
-        hashed.update(weights.detach().cpu().contiguous().numpy().data)
-    return hashed.hexdigest()[:16]
-
-
-def is_pretrained(extractor: object) -> TypeGuard[Pretrained]:
-    return hasattr(extractor, "fingerprint")  # not isinstance, which fails after a notebook has reloaded this file
-
-
-def twin(agent: Agent) -> Agent:
-    """A copy of the agent to train apart. A pretrained extractor is not copied: the two share it."""
-    shared = {id(agent.extractor): agent.extractor} if is_pretrained(agent.extractor) else {}
-    return copy.deepcopy(agent, memo=shared)
+def new_agent(
+    extractor: Any, labels: list[str], config: Settings, memory: Any = None, environment: Any = None
+) -> Agent:
+    if memory is None:
+        memory = Memory(extractor.width, config.memory)
+    return Agent(extractor, memory, labels, config, environment).to(config.device)
 
 
 def report(result: Figures) -> None:
-    settings = result["config"] | result["custom"]
-    training = settings.get("objective", settings["reward"])
-    used = [f"{size:,} of {result['available'][split]:,} {split}" for split, size in result["sizes"].items()]
-    show("Run", f"{settings['dataset']}, {settings['extractor']}, {training}, seed {settings['seed']}")
-    show("Texts", ", ".join(used))
     mine = result["agent"]
     whole = result["whole"]
     show_figures(mine)
     share = f"The agent uses {mine['flops'] / whole['flops']:.0%} of its FLOPs"
     show("Whole text", f"{whole['accuracy']:.1%} at {whole['chunks']:.2f} chunks. {share}")
-    show("confidence", f"{result['baselines']['confidence']:.1%} at the agent's FLOPs: in order, until sure")
-    returns = "{agent:.3f} for the agent, and {confidence:.3f} for confidence".format(**result["returns"])
-    show("Return", f"{returns} at its best threshold on validation")
     habits = mine["behaviour"]
     paths = [">".join(map(str, one["path"])) + f" ({one['share']:.0%})" for one in habits["paths"]]
     show("Paths", ", ".join(paths))
@@ -1666,81 +1401,33 @@ def show_figures(figures: Figures) -> None:
 
 
 def show(title: str, text: str, lines: int = 8) -> None:
-    line = printable(f"{title:10} {text}")
-    print(textwrap.fill(line, 100, max_lines=lines, subsequent_indent=" " * 11))
+    print(textwrap.fill(f"{title:10} {text}", 100, max_lines=lines, subsequent_indent=" " * 11))
 
 
-def custom_parts(agent: Agent) -> dict[str, str]:
-    """The class of each part that the settings wouldn't build. Classes go by name, which outlives a reload."""
-    extractor = CNN if agent.config.extractor == "cnn" else Pretrained
-    usual = {"extractor": extractor, "memory": Memory, "environment": Environment}
-    actual = {"extractor": type(agent.extractor), "memory": type(agent.memory), "environment": agent.environment}
-    return {part: name_of(kind) for part, kind in actual.items() if repr(kind) != repr(usual[part])}
+def parse_flags(kind: type[Settings], argv: list[str] | None = None) -> Figures:
+    """A flag for each setting. Gives those that were given, and no others."""
+    parser = argparse.ArgumentParser("skim", "skim [flags]", "Learns to classify a text from a part of it.")
+    for setting in fields(kind):
+        rules = setting.metadata
+        if rules["group"]:
+            group = parser.add_argument_group(rules["group"])
+        meaning = rules["help"]
+        if "(default" not in meaning:
+            by_dataset = [f"{name} {some[setting.name]}" for name, some in DEFAULTS.items() if setting.name in some]
+            meaning += f" (default: {', '.join(by_dataset) or setting.default})"
+        name = "--" + setting.name.replace("_", "-")
+        if setting.type is bool:
+            group.add_argument(name, help=meaning, action="store_true", default=None)
+        else:
+            convert = setting.type if callable(setting.type) else str  # a size may be "all"
+            group.add_argument(name, help=meaning, type=convert, choices=rules["choices"])
+    flags, unknown = parser.parse_known_args(argv)
+    lacking = "" if find_spec("skim_extras") else ". Those for saving and for files need skim_extras/ beside skim.py"
+    require(not unknown, f"unknown flags, {' '.join(unknown)}: see --help{lacking}")
+    return {name: value for name, value in vars(flags).items() if value is not None}
 
 
-def save(agent: Agent, folder: str | Path) -> None:
-    """Writes model.pt. It names a frozen encoder, and holds a fine-tuned one."""
-    settings = asdict(agent.config)
-    weights = {name: value.cpu() for name, value in agent.state_dict().items()}
-    saved = {"format": FORMAT, "config": settings, "labels": agent.labels, "custom": custom_parts(agent)}
-    if is_pretrained(agent.extractor):
-        saved["encoder"] = agent.extractor.fingerprint
-        saved |= describe_encoder(agent)
-        place = Path(os.path.expanduser(agent.config.extractor))
-        if agent.config.extractor not in ("cnn", *ENCODERS) and place.is_dir():
-            settings["extractor"] = str(place.resolve())
-        if not agent.config.finetune:
-            weights = {name: value for name, value in weights.items() if not name.startswith("extractor.encoder.")}
-    elif "extractor" not in custom_parts(agent):
-        saved["vocabulary"] = list(agent.extractor.ids)
-    content = io.BytesIO()
-    torch.save(saved | agent.record | {"weights": weights}, content)
-    write_whole(Path(os.path.expanduser(folder), "model.pt"), content.getvalue(), "nothing new is saved")
-
-
-def claim_folder(out: str | None, dataset: str) -> tuple[Path, ExitStack]:
-    """The folder `out`, or else a new one in runs/, and a claim on it that lasts until it is closed."""
-    for number in itertools.count(1):
-        folder = Path(os.path.expanduser(out or f"runs/{Path(dataset).stem}-{number}"))
-        claim = ExitStack()
-        lock = FileLock(folder / ".claim", thread_local=False)  # the system lifts it if this run is killed
-        with refusing(f"can't write to {folder}", "choose another --out", OSError), suppress(TimeoutError):
-            if not holds_a_run(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-                claim.enter_context(lock.acquire(blocking=False))
-        if lock.is_locked and not holds_a_run(folder):  # asked again, since another run may just have saved there
-            break
-        claim.close()
-        problem = "already holds a run" if holds_a_run(folder) else "is in use by another run"
-        require(not out, f"{folder} {problem}: choose another --out")
-    for name in "model", "result":  # what a killed run had half written
-        for part in folder.glob(f"{name}.[0-9]*.part"):
-            part.unlink()
-    return folder, claim
-
-
-def release(folder: Path, claim: ExitStack) -> None:
-    """For a folder whose run is saved. From here on, its files keep other runs out."""
-    claim.close()
-    (folder / ".claim").unlink(missing_ok=True)
-
-
-def holds_a_run(folder: Path) -> bool:
-    return (folder / "model.pt").exists() or (folder / "result.json").exists()
-
-
-def write_whole(path: Path, content: bytes, kept: str, mode: int = 0o666) -> None:
-    """Writes all of a file or none of it. If it fails, its message says what is `kept`."""
-    part = path.with_suffix(f".{os.getpid()}.part")
-    with refusing(f"can't write {path}", kept, OSError), ExitStack() as afterwards:
-        afterwards.callback(part.unlink, missing_ok=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        part.touch(mode)
-        part.write_bytes(content)
-        part.replace(path)
-
-
-# ---- 11. Errors, small tools, and the flags ----------------------------------------------------------------------
+# ---- 11. Small tools, and the door to skim_extras, which holds what goes beyond the thesis -----------------------
 
 progress_bar = functools.partial(tqdm, leave=False, delay=2, mininterval=0.2 if sys.stderr.isatty() else 15)
 
@@ -1764,260 +1451,46 @@ def refusing(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[Non
         raise SkimError(f"{problem} ({textwrap.shorten(str(error), 160)}): {remedy}") from error
 
 
-def say(message: str) -> None:
-    print(f"skim: {printable(message)}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """The text with its control characters spelt out, so that a terminal shows them and doesn't obey them."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
-
-
-def name_of(function: object) -> str:
-    return getattr(function, "__name__", "of your own")
-
-
-def group_by_length(examples: list[Example], size: int = 256) -> list[list[int]]:
-    """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
-    long = 1000  # tokens
-    lengths = [len(example.tokens) for example in examples]
-    groups: list[list[int]] = []
-    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
-        most = size * long / max(long, lengths[i])
-        if not groups or len(groups[-1]) + 1 > most:
-            groups.append([])
-        groups[-1].append(i)
-    return groups
-
-
 @contextmanager
-def seeded(config: Config) -> Iterator[None]:
+def seeded(config: Settings) -> Iterator[None]:
     """Inside, random numbers come from the seed. Afterwards the caller's generators are as they were."""
     on_cpu = config.device == "cpu"
-    with torch.random.fork_rng([] if on_cpu else None, device_type=config.device), ExitStack() as afterwards:
-        afterwards.callback(random.setstate, random.getstate())
+    before = random.getstate()
+    with torch.random.fork_rng([] if on_cpu else None, device_type=config.device):
         random.seed(config.seed)
         (torch.default_generator if on_cpu else torch).manual_seed(config.seed)
-        yield
-
-
-DEFAULTS: dict[str, Figures] = {  # what a flag that is None becomes, by dataset
-    "toy": dict(alpha=0.2, train_size=4000, test_size=1000),
-    "agnews": dict(alpha=0.08, train_size=3000, test_size=1000, max_tokens=400),
-    "imdb": dict(alpha=0.025, train_size=1000, test_size=500, max_tokens=400),
-    "file": dict(alpha=0.03, train_size="all", test_size="all"),
-    "agnews with cnn": dict(alpha=0.05, train_size="all", test_size="all"),  # it must learn its words from nothing
-    "imdb with cnn": dict(alpha=0.04, train_size="all", test_size="all"),
-}
-
-
-def with_defaults(given: Config) -> Config:
-    by_dataset = DEFAULTS.get(given.dataset, DEFAULTS["file"])
-    defaults = by_dataset | DEFAULTS.get(f"{given.dataset} with {given.extractor}", {})
-    unset = {name: value for name, value in defaults.items() if getattr(given, name) is None}
-    config = replace(given, **unset)
-    if config.entropy is None:
-        config.entropy = 2 * config.alpha
-    config.data_dir = config.data_dir or os.environ.get("SKIM_DATA_DIR", "")
-    has_encoder = config.extractor != "cnn"  # only an encoder has enough work for an accelerator, or for bfloat16
-    if config.device == "auto":
-        config.device = next(filter(works, ["cuda", "mps", "cpu"])) if has_encoder else "cpu"
-    require(works(config.device), f"torch finds no {config.device} device that it can use here: use --device cpu")
-    can_round = has_encoder and has_bfloat16(config.device)
-    require(can_round or config.precision != "bfloat16", "--precision bfloat16 needs an encoder, and hardware for it")
-    if config.precision == "auto":
-        config.precision = "bfloat16" if can_round else "float32"
-    return config
+        try:
+            yield
+        finally:
+            random.setstate(before)
 
 
 @functools.cache
-def works(device: str) -> bool:
-    """Whether torch can compute there. It calls a GPU available even if it has no kernels for so old a card."""
-    if not getattr(torch, device).is_available():
-        return False
-    try:
-        return torch.ones(2, device=device).sum().item() == 2
-    except RuntimeError as error:
-        say(f"the {device} device is passed over: {textwrap.shorten(str(error), 160)}")
-        return False
-
-
-def has_bfloat16(device: str) -> bool:
-    """bfloat16 is two or three times as fast where the hardware has it, and a hundred times as slow elsewhere."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    features: Figures = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch lists none
-    in_hardware = bool(features.get("avx512_bf16") or features.get("bf16"))  # x86, ARM
-    return device == "cpu" and in_hardware and torch.backends.mkldnn.is_available()  # a Mac's torch lacks oneDNN
-
-
-def flag_of(setting: str) -> str:
-    return "--" + setting.replace("_", "-")
-
-
-def check_settings(config: Config) -> None:
-    """Refuses a setting that is out of range. The rest become plain values, from a flag's text or from a Path, say."""
-    for setting in fields(config):
-        given = getattr(config, setting.name)
-        is_size = setting.type == int | str
-        if given is None or (is_size and given == "all"):
-            setattr(config, setting.name, given or setting.default)
-            continue
-        name = flag_of(setting.name)
-        with refusing(f"{name} can't be {given!r}", "see --help", ValueError, TypeError, OverflowError):
-            value = converted(given, int if is_size else setting.type)
-        setattr(config, setting.name, value)
-        low = setting.metadata.get("low")
-        high = setting.metadata.get("high", 10**9)
-        choices = setting.metadata.get("choices")
-        require(low is None or low <= value <= high, f"{name} must be from {low} to {high}, not {value}")
-        require(choices is None or value in choices, f"{name} must be one of {choices}")
-    require(config.extractor != "cnn" or not config.finetune, "--finetune needs a pretrained --extractor")
-    require(config.finetune or not config.finetune_size, "--finetune-size needs --finetune")
-
-
-def converted(given: Any, kind: Any) -> Any:
-    """`given` as a `kind`, unless that would change its meaning, as it would that of "false" or of 2.9 epochs."""
-    value = kind(given)
-    if kind is bool:
-        keeps_its_meaning = value == given
-    elif kind is str:
-        keeps_its_meaning = isinstance(given, str | os.PathLike | int)
-    else:
-        keeps_its_meaning = kind is float or isinstance(given, str) or value == given
-    if not keeps_its_meaning or (isinstance(given, bool) and kind is not bool):
-        raise TypeError(f"it takes a value of the type {kind.__name__}")
-    return value
-
-
-def parse_flags(argv: list[str] | None) -> Figures:
-    """The flags that were given, and no others."""
-    parser = argparse.ArgumentParser("skim", "skim [flags]", "Learns to classify a text from a part of it.")
-    for setting in fields(Config):
-        rules = setting.metadata
-        if "group" in rules:
-            group = parser.add_argument_group(rules["group"])
-        meaning = rules["help"]
-        if "(default" not in meaning:
-            by_dataset = [
-                f"{name} {values[setting.name]}" for name, values in DEFAULTS.items() if setting.name in values
-            ]
-            meaning += f" (default: {', '.join(by_dataset) or setting.default})"
-        if setting.type is bool:
-            group.add_argument(flag_of(setting.name), help=meaning, action="store_true", default=None)
-        else:
-            group.add_argument(flag_of(setting.name), help=meaning, choices=rules.get("choices"))
-    flags = vars(parser.parse_args(argv))
-    return {name: value for name, value in flags.items() if value is not None}
-
-
-def refuse_idle_flags(given: Iterable[str], config: Config) -> None:
-    """A flag that would change nothing in training is probably a mistake."""
-    for name in given:
-        refusal = f"{flag_of(name)} doesn't apply to"
-        require(name != "alpha" or config.reward == "r1", f"{refusal} --reward r2")
-        require(name != "max_skip" or config.moves == "forward", f"{refusal} --moves any")
-        require(name != "explain", f"{refusal} anything but --predict")
-        about_files = name in ("text_column", "label_column", "encoding", "test_file")
-        require(not about_files or config.dataset not in ("toy", *BENCHMARKS), f"{refusal} {config.dataset}")
-
-
-# ---- 12. The ways in, and the door to skim_extras, which holds what goes beyond the thesis -----------------------
-
-
-def main(argv: list[str] | None = None) -> None:
-    """The command line. A mistake exits with 2 and a line that says why."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for consoles that can't show every script
-    try:
-        flags = parse_flags(argv)
-        config = Config(**flags)
-        if config.load or config.predict:
-            open_door("--load")
-            skim_extras.use_saved_run(flags)
-        else:
-            refuse_idle_flags(flags, config)
-            run(config)
-    except BrokenPipeError:  # whoever was reading has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (SkimError, OSError, MemoryError) as error:
-        say(str(error) or "out of memory: try fewer or shorter texts")
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.unraisablehook = lambda _: None  # a progress bar that was only half made would complain as it goes
-        sys.exit(130)
-
-
-def run(
-    config: Config,
-    rows: Iterable[tuple[str, str]] | None = None,
-    objective: Objective | None = None,
-    extractor: nn.Module | None = None,
-    memory: nn.Module | None = None,
-    environment: type[Environment] | None = None,
-) -> Figures:
-    """A whole run, with any rows, objective or parts of your own. Gives what result.json holds."""
-    own_encoder = extractor is None and config.extractor not in ("cnn", *ENCODERS)
-    if has_extras() or has_own_texts(config, rows) or own_encoder or config.finetune:
-        open_door("--finetune, or a file or an encoder of your own,")
-        # An Experiment is a Run that also keeps an encoder's vectors on disk, and reports at more length.
-        return skim_extras.Experiment(config, rows, extractor, memory, environment).complete(objective)
-    corpus = load_data(config)
-    texts = [text for text, _ in corpus.splits["train"]]
-    untrained = build_agent(texts, corpus.labels, config, extractor, memory, environment)
-    return Run(untrained, corpus).complete(objective)
-
-
-def load_data(config: Config, rows: Iterable[tuple[str, str]] | None = None) -> Corpus:
-    """Each split's rows, the labels, and how many rows each split could have had. `rows` stand in for a file."""
-    if has_own_texts(config, rows) or config.finetune_size:
-        open_door("a file of your own")
-        return skim_extras.gather(config, rows).corpus
-    config = config.resolved()
-    return take_subsets(load_benchmark(config), config)
-
-
-def has_own_texts(config: Config, rows: object) -> bool:
-    return rows is not None or config.dataset not in ("toy", *BENCHMARKS) or bool(config.test_file)
-
-
-def predictions(agent: Agent, texts: Iterable[str], explain: bool) -> list[Figures]:
-    open_door("predicting")
-    return list(skim_extras.predictions(agent, texts, explain))
-
-
-def describe_encoder(agent: Agent) -> Figures:
-    """For model.pt, what more the package knows of an encoder than the fingerprint of its weights."""
-    if not has_extras():
-        return {}
-    open_door("describing an encoder")
-    return skim_extras.describe_encoder(agent)
-
-
-def has_extras() -> bool:
-    """Whether skim_extras is there, and would find this very file as `skim`, though it may be running as a script."""
-    this_file = sys.modules[__name__]
-    return find_spec("skim_extras") is not None and sys.modules.setdefault("skim", this_file) is this_file
-
-
-def open_door(purpose: str) -> None:
-    global skim_extras
-    require(has_extras(), f"{purpose} needs skim_extras: put that folder beside skim.py, or install skim")
+def extras() -> Any:
+    """The package's public names, built on this very file, even if it is an edited copy."""
+    require(find_spec("skim_extras"), "this needs skim_extras: put that folder beside skim.py, or install skim")
     import skim_extras
+
+    return skim_extras.built_on(sys.modules[__name__])
 
 
 if TYPE_CHECKING:
-    import skim_extras
-    from skim_extras import Experiment, finetune, load, update  # noqa: F401
+    from skim_extras.public import *  # noqa: F403
 else:
 
-    def __getattr__(name: str) -> object:
-        """These four names of skim's are the package's."""
-        if name not in ("Experiment", "finetune", "load", "update"):
-            raise AttributeError(f"module 'skim' has no attribute {name!r}")
-        open_door(f"skim.{name}")
-        return getattr(skim_extras, name)
+    def __getattr__(name: str) -> Any:
+        """Some public names, such as skim.run and skim.load, are the package's."""
+        if name.startswith("_") or not find_spec("skim_extras") or name not in extras().__all__:
+            raise AttributeError(f"skim.py has no {name!r}. If the reference lists it, put skim_extras/ beside it")
+        return getattr(extras(), name)
 
 
 if __name__ == "__main__":
-    main()
+    if find_spec("skim_extras"):
+        extras().main()
+    else:
+        try:
+            train_and_test(Settings(**parse_flags(Settings)))
+        except SkimError as error:
+            print(f"skim: {error}", file=sys.stderr)
+            sys.exit(2)

@@ -1,20 +1,44 @@
 """What goes beyond the thesis. It builds on skim.py, whose last part is the one door to it.
 
-studies/    Experiment and its branches, more rules to compare with, and the longer report
-reading/    users' files, and values from their programs
-encoders/   users' encoders, fine-tuning, and the cache on disk
-saved/      loading a run of any format, and predicting with it
-plot.py     learning curves, and accuracy against chunks, with drawing/
-gym.py      the environment, for libraries that speak Gymnasium
-helpers.py  with memory.py, what exercises/ and experiments/ share with the package
+public.py    the names that skim.py forwards here, such as skim.run
+command.py   the command line, with its further flags in settings.py
+studies/     Experiment and its branches, the rules to compare with, and the longer report
+reading/     users' files, and values from their programs
+words.py     the CNN's words in every script, and the hashes by which a saved run knows words and texts
+encoders/    users' encoders, fine-tuning, and the cache on disk
+saved/       saving a run, loading one of any format, and predicting with it
+plot.py      learning curves, and accuracy against chunks, with drawing/
+gym.py       the environment, for libraries that speak Gymnasium
+helpers.py   with terminal.py, what exercises/ and experiments/ share with the package
 """
 
-from .encoders.checks import describe_encoder
-from .encoders.tuning import finetune
-from .helpers import update
-from .saved.loading import load
-from .saved.predicting import predictions, use_saved_run
-from .studies.corpus import gather
-from .studies.experiment import Experiment
+import importlib
+import sys
+from types import ModuleType
 
-__all__ = ["Experiment", "describe_encoder", "finetune", "gather", "load", "predictions", "update", "use_saved_run"]
+
+def built_on(script: ModuleType) -> ModuleType:
+    """public.py, with `script` as the `skim` that it imports."""
+    if script.__name__ == "__main__":  # so that it isn't imported a second time
+        sys.modules.setdefault("skim", script)
+    if sys.modules.get("skim") is script:
+        public = importlib.import_module("skim_extras.public")
+        if issubclass(public.Config, script.Settings):  # else a notebook has since reloaded the script
+            return public
+    return imported_afresh(script)
+
+
+def imported_afresh(script: ModuleType) -> ModuleType:
+    """A copy of the package for this script alone. So `import skim, mine` gives two that don't mix."""
+    usual = take_out_modules()
+    sys.modules["skim"] = script
+    try:
+        return importlib.import_module("skim_extras.public")
+    finally:
+        take_out_modules()
+        sys.modules.update(usual)
+
+
+def take_out_modules() -> dict[str, ModuleType]:
+    names = [name for name in sys.modules if name.partition(".")[0] in ("skim", "skim_extras")]
+    return {name: sys.modules.pop(name) for name in names}

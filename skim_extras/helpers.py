@@ -1,29 +1,32 @@
 """Small tools that the package, exercises/ and experiments/ share."""
 
 import json
+import os
 import platform
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 import skim
-from skim import claim_folder, descend, has_bfloat16, printable, progress_bar, release, seeded, write_whole
-
-# skim.py must run alone, so it holds the one copy of these. They are no part of its public names.
-__all__ = ["claim_folder", "descend", "has_bfloat16", "printable", "progress_bar", "release", "seeded", "write_whole"]
-__all__ += ["this_machine", "update", "write_json", "write_text"]
-
-LONGEST_GRADIENT = 1.0
+from skim import refusing
 
 
 def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     """One step down the loss's gradient, which is first clipped: a large network can be wrecked by one long step."""
-    optimizer.zero_grad()
-    weights = [w for group in optimizer.param_groups for w in group["params"] if w.requires_grad]
-    loss.backward(inputs=weights)
-    nn.utils.clip_grad_norm_(weights, LONGEST_GRADIENT)
-    optimizer.step()
+    skim.descend(optimizer, loss, longest=1.0)
+
+
+def write_whole(path: Path, content: bytes, kept: str, mode: int = 0o666) -> None:
+    """Writes all of a file or none of it. If it fails, its message says what is `kept`."""
+    part = path.with_suffix(f".{os.getpid()}.part")
+    with refusing(f"can't write {path}", kept, OSError), ExitStack() as afterwards:
+        afterwards.callback(part.unlink, missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        part.touch(mode)
+        part.write_bytes(content)
+        part.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,13 +7,13 @@ python -m skim_extras.plot runs/agnews-* --view prices --out prices.png
 import argparse
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
-from skim import Figures, SkimError, refusing, require, say
+from skim import Figures, refusing, require
 
 from .drawing.lines import is_coursework, lines_of, lines_of_stages, measures_of
+from .terminal import as_a_command
 
 VIEWS = ("curves", "prices", "kl")
 STAGES = ("agent", "reader")
@@ -105,14 +105,11 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--stage", choices=STAGES, default="agent", help="agent (REINFORCE, the default) or reader")
     parser.add_argument("--names", nargs="+", metavar="NAME", help="one for each run: runs of one name are one line")
     flags = parser.parse_args(argv)
-    try:
+    with as_a_command():
         runs = [read_run(name) for name in flags.runs]
         for name, run in zip(flags.runs, runs):
             check_run(run, name, flags.stage, flags.view)  # here, where it has a name
         draw(runs, flags.out, flags.stage, flags.view, flags.names)
-    except SkimError as error:
-        say(str(error))
-        sys.exit(2)
 
 
 if __name__ == "__main__":

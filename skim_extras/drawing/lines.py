@@ -3,7 +3,9 @@
 import textwrap
 from typing import Any, NamedTuple
 
-from skim import Figures, printable
+from skim import Figures
+
+from ..terminal import printable
 
 NOT_SETTINGS = ("seed", "out", "data_dir")  # runs that differ only in these may be repeats of one experiment
 

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 import skim
-from skim import Chunk, Pretrained
+from skim import Chunk
 
 from .checks import traits_of
+from .pretrained import Pretrained
 from .private import private_file
 
 MAX_HELD = 500_000_000  # bytes of vectors in memory
@@ -21,7 +22,7 @@ MAX_HELD = 500_000_000  # bytes of vectors in memory
 
 def keep_on_disk(extractor: Pretrained) -> None:
     """Gives a frozen encoder the cache on disk, unless it is of a subclass, whose vectors may differ."""
-    if type(extractor).encode is skim.Pretrained.encode:
+    if type(extractor).encode is Pretrained.encode:
         extractor.cache = Cache(extractor)
 
 

@@ -9,8 +9,10 @@ import torch
 from torch import nn
 
 import skim
-from skim import Agent, Data, SkimError, refusing, require, say
+from skim import Agent, Data, SkimError, refusing, require
 
+from ..helpers import write_whole
+from ..terminal import say
 from . import tuning
 from .checks import traits_of
 from .private import private_file
@@ -21,7 +23,10 @@ DECIDING = ("chunk_size", "seed", "precision")  # the settings that fine-tuning 
 def finetune_once(agent: Agent, data: Data) -> None:
     """Fine-tunes the agent's encoder, unless an earlier run has done the same work."""
     # Without this, the run would be saved without what its encoder had learned.
-    require(agent.config.finetune, "this encoder was built with finetune=True: give the run that Config too")
+    require(
+        getattr(agent.config, "finetune", False),
+        "this encoder was built with finetune=True: give the run that Config too",
+    )
     extractor = agent.extractor
     examples = tuning.examples_for(data)
     lessons = [[example.tokens.tolist(), example.label] for example in examples]
@@ -55,7 +60,7 @@ def keep(agent: Agent, head: nn.Linear, path: Path) -> None:
     content = io.BytesIO()
     torch.save(kept, content)
     try:
-        skim.write_whole(path, content.getvalue(), "a kill would now lose the fine-tuning", mode=0o600)
+        write_whole(path, content.getvalue(), "a kill would now lose the fine-tuning", mode=0o600)
     except SkimError as error:  # the run can still finish
         say(str(error))
 

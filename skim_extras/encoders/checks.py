@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 
-from skim import Agent, Figures, refusing, require, say
+from skim import Agent, Figures, refusing, require
+
+from ..terminal import say
 
 EXACT_FLOPS = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert", "mpnet")
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json")
@@ -36,7 +38,7 @@ def check_encoder(tokenizer: Any, encoder: Any, name: str) -> None:
 def describe_encoder(agent: Agent) -> Figures:
     """For model.pt: the files of an encoder that the run holds, or the traits of one that it only names."""
     parts = agent.extractor.tokenizer, agent.extractor.encoder
-    if agent.config.finetune:
+    if agent.extractor.is_tuned:
         return {"encoder_files": pack_encoder(*parts)}
     return {"encoder_traits": traits_of(*parts)}
 

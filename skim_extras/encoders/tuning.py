@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import skim
-from skim import Agent, Chunk, Data, Example, Pretrained, require
+from skim import Agent, Chunk, Data, Example, require
 
+from ..building import custom_parts
 from ..helpers import update
+from .pretrained import Pretrained, fingerprint_of, is_pretrained
 
 TOKENS = 80  # of each text
 LAYERS = 6  # the top ones, which saves RoBERTa a third of the time
@@ -45,7 +47,7 @@ def tune(agent: Agent, examples: list[Example]) -> nn.Linear:
     """Trains the encoder under a linear head, and freezes it. Gives the head, for the mean of a text's vectors."""
     extractor = agent.extractor
     kind = type(extractor).__name__
-    require(skim.is_pretrained(extractor), f"only a pretrained extractor can be fine-tuned, and not a {kind}")
+    require(is_pretrained(extractor), f"only a pretrained extractor can be fine-tuned, and not a {kind}")
     require(not extractor.is_frozen, "this encoder is frozen already: build it with Config(finetune=True)")
     extractor.eval()  # No dropout: one epoch leaves little time to memorise.
     with skim.seeded(agent.config):
@@ -53,7 +55,7 @@ def tune(agent: Agent, examples: list[Example]) -> nn.Linear:
         centre(extractor, lessons[:64])
         head = new_head(agent)
         one_epoch(extractor, head, lessons)
-    extractor.fingerprint = skim.fingerprint_of(extractor.encoder)
+    extractor.fingerprint = fingerprint_of(extractor.encoder)
     extractor.freeze()
     standardise(extractor, head, lessons[:SPECIMENS])
     return head
@@ -83,7 +85,7 @@ def one_epoch(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -> 
 def standardise(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -> None:
     """Measures the tuned vectors, and rewrites the head to give the same logits from their standardised mean."""
     old_centre = extractor.mean.clone()
-    extractor.measure(chunks_of(lessons))
+    skim.Encoder.measure(extractor, chunks_of(lessons))
     summed = fmean(len(lesson.chunks) for lesson in lessons)  # the head learned on a sum of so many chunks
     head.bias.copy_(summed * head(extractor.mean - old_centre))
     head.weight.mul_(summed * extractor.std)
@@ -93,7 +95,7 @@ def standardise(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -
 def adopt(agent: Agent, head: nn.Linear) -> None:
     """Makes the head the classifier's short cut, so that the reader starts from what fine-tuning learned."""
     extractor = agent.extractor
-    if "memory" in skim.custom_parts(agent):  # only skim's own summary is known to end on the mean of the chunks
+    if "memory" in custom_parts(agent):  # only skim's own summary is known to end on the mean of the chunks
         return
     classifier = agent.classifier_policy
     for weights in [*classifier.direct.parameters(), *classifier.deep[-1].parameters()]:

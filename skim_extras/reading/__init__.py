@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import skim
 
+from ..settings import Config
+from ..words import digest
 from .columns import Columns, Table, Wanted
 from .files import is_open_pipe, within_limits
 from .formats import read_table, texts_as_they_come
@@ -16,7 +18,7 @@ from .values import cells_of, texts_of
 __all__ = ["Columns", "rows_to_test", "texts_of", "texts_to_predict", "training_splits"]
 
 
-def training_splits(config: skim.Config, rows: Iterable | None) -> tuple[dict[str, skim.Rows], Columns]:
+def training_splits(config: Config, rows: Iterable | None) -> tuple[dict[str, skim.Rows], Columns]:
     """The splits of `rows` or else of the --dataset file, each in a fair order, and what to remember of the file."""
     name = config.dataset if rows is None else "rows"
     with enough_memory(name):
@@ -26,7 +28,7 @@ def training_splits(config: skim.Config, rows: Iterable | None) -> tuple[dict[st
             table = Table(cells_of(rows))
         every = labelled(within_limits(table.rows, name), table.class_names, name)
         every = merge_spellings(every)
-        digests = {text: skim.digest(text) for text, _ in every}
+        digests = {text: digest(text) for text, _ in every}
         splits = split_rows(every, digests)
         if config.test_file:
             splits["train"] += splits["test"]
@@ -39,9 +41,7 @@ def training_splits(config: skim.Config, rows: Iterable | None) -> tuple[dict[st
     return splits, table.columns
 
 
-def rows_to_test(
-    config: skim.Config, labels: list[str], columns: Columns, trained_on: set[int]
-) -> tuple[skim.Rows, int]:
+def rows_to_test(config: Config, labels: list[str], columns: Columns, trained_on: set[int]) -> tuple[skim.Rows, int]:
     """The rows of the --test-file that are new to a run, in a fair order, and how many others it has."""
     name = config.test_file
     with enough_memory(name):
@@ -50,14 +50,14 @@ def rows_to_test(
         if are_class_numbers(labels, columns, table, is_saved=bool(config.load)):
             rows = as_class_numbers(rows, table.class_names, name)
         rows = with_known_labels(rows, labels, name)
-        digests = {text: skim.digest(text) for text, _ in rows}
+        digests = {text: digest(text) for text, _ in rows}
         new = unseen(rows, digests, trained_on, name)
         if not config.load:
             warn_of_labels(labels, new)
         return fair_order(new, digests), len(rows) - len(new)
 
 
-def texts_to_predict(config: skim.Config, columns: Columns) -> Iterator[list[str]]:
+def texts_to_predict(config: Config, columns: Columns) -> Iterator[list[str]]:
     """The texts of --predict in order: a file's in one batch, and an open pipe's in batches as they come."""
     name = config.predict
     text_column, _ = wanted_columns(config, columns)
@@ -69,7 +69,7 @@ def texts_to_predict(config: skim.Config, columns: Columns) -> Iterator[list[str
             yield [text for (text,) in within_limits(table.rows, name)]
 
 
-def wanted_columns(config: skim.Config, remembered: Columns) -> list[Wanted]:
+def wanted_columns(config: Config, remembered: Columns) -> list[Wanted]:
     is_saved_run = config.load or config.predict
     wanted = []
     for kind, flag in ("text", config.text_column), ("label", config.label_column):

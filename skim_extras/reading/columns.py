@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import skim
 
+from ..terminal import say
+
 Columns = dict[str, str]  # the names of the "text" and "label" columns; and "label_type", for a ClassLabel
 Cells = tuple[str, ...]  # a row's text and, except in prediction, its label. A line that is no row has none.
 USUAL_NAMES = {
@@ -107,5 +109,5 @@ def names_taken(header: list[str], columns: list[int], wanted: list[Wanted], nam
         moved = want.is_numbered and called([want.remembered], header)
         stands_in = not want.flag and want.was_unusual
         if (moved or stands_in) and folded(taken) != folded(want.remembered):
-            skim.say(f"{name}: the {want.kind} is read from {taken!r}, and in training was from {want.remembered!r}")
+            say(f"{name}: the {want.kind} is read from {taken!r}, and in training was from {want.remembered!r}")
     return names

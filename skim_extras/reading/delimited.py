@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import skim
 
+from ..terminal import say
 from .columns import Cells, Table, Wanted, choose_columns, names_taken
 from .files import MAX_LINE, Lines, suffix_of
 from .labels import meaning
@@ -54,7 +55,7 @@ def read_delimited(lines: Lines, wanted: list[Wanted]) -> Table:
         problem = f"{name} has no header that skim knows, and no tab, semicolon or comma between text and label"
         raise skim.SkimError(f"{problem}: save it as CSV, or {USE_ROWS}")
     if layout.named and layout.at > filled[0]:
-        skim.say(f"{name}: line {layout.at + 1} is taken as the header")
+        say(f"{name}: line {layout.at + 1} is taken as the header")
     return read_rows(lines, layout, wanted, may_be_plain)
 
 
@@ -72,7 +73,7 @@ def read_plain_text(lines: Lines, wanted: list[Wanted]) -> Table:
     layout = find_layout(top, wanted, lines.name)
     has_tabs = all("\t" in top[at].strip() for at in filled_lines(top))
     if has_tabs or (layout.named and layout.has_columns):
-        skim.say(f"{lines.name} is read as a text to a line: if it is a table, give --text-column NAME or NUMBER")
+        say(f"{lines.name} is read as a text to a line: if it is a table, give --text-column NAME or NUMBER")
     return Table((line.strip(),) if line.strip() else () for line in lines)
 
 
@@ -156,7 +157,7 @@ def read_rows(lines: Lines, layout: Layout, wanted: list[Wanted], may_be_plain: 
     every = cells_in(itertools.chain([first], rows), columns)
     if len(wanted) > 1:
         every = doubting_the_first(every, name)
-    skim.say(f"{name}: the first row is taken as data. {IF_A_HEADER}")
+    say(f"{name}: the first row is taken as data. {IF_A_HEADER}")
     return Table(every)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import skim
 
+from ..terminal import say
 from .columns import Cells, Table, Wanted
 from .files import check_is_text, decoded, open_bytes, suffix_of
 from .parquet import read_parquet
@@ -34,7 +35,7 @@ def read_folder(folder: Path, encoding: str, wanted: list[Wanted], purpose: str)
     labels = [path for path in folders if path.name.lower() not in UNLABELLED]
     skim.require(labels, f"{folder} has no Parquet files, and no folder of text files for each label: name a file")
     if others := [path.name for path in folders + files if path not in labels]:
-        skim.say(f"{folder}: each folder is a label, and these have none and are left out: {str(others):.300}")
+        say(f"{folder}: each folder is a label, and these have none and are left out: {str(others):.300}")
     return Table(labelled_files(labels, encoding), class_names=[skim.tidy(path.name) for path in labels])
 
 
@@ -69,7 +70,7 @@ def of_one_split(paths: list[Path], purpose: str) -> list[Path]:
         note = f"{folder} holds several splits, and only the {purpose} split is read here"
         if purpose == "train" and "test" in splits:
             note += f". For its test split, give --test-file {folder}"
-        skim.say(note)
+        say(note)
     return paths
 
 
@@ -99,7 +100,7 @@ def say_if_shards_are_missing(shards: list[Path]) -> None:
     found = SHARD.match(shards[0].name)
     if found and len(shards) < int(found["total"]):
         part = f"only {len(shards)} of the {int(found['total'])} shards of {found['split']}"
-        skim.say(f"{shards[0]}: reading {part}. To read them all, name a folder that holds them all")
+        say(f"{shards[0]}: reading {part}. To read them all, name a folder that holds them all")
 
 
 def labelled_files(folders: list[Path], encoding: str) -> Iterator[Cells]:

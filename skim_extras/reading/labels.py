@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 
 import skim
 
+from ..terminal import say
 from .columns import Cells, Columns, Table
 from .splits import TURNS
 
@@ -34,15 +35,15 @@ def labelled(cells: Iterable[Cells], declared: list[str], name: str) -> skim.Row
         else:
             gaps += 1
     if gaps:
-        skim.say(f"skipped {gaps} rows that lack a text or a label")
+        say(f"skipped {gaps} rows that lack a text or a label")
 
     counts = Counter(label for _, label in rows)
     doubtful = sorted(counts.keys() - set(declared))
     nothing = {label: counts[label] for label in doubtful if label.lower() in NOTHING}
     if nothing:
-        skim.say(f"{name}: skipped {sum(nothing.values())} rows whose label stands for nothing: {nothing}")
+        say(f"{name}: skipped {sum(nothing.values())} rows whose label stands for nothing: {nothing}")
     if perhaps := {label: counts[label] for label in doubtful if label.lower() in PERHAPS_NOTHING}:
-        skim.say(f"{name}: these are taken as real labels: {perhaps}. If they stand for nothing, empty those cells")
+        say(f"{name}: these are taken as real labels: {perhaps}. If they stand for nothing, empty those cells")
     candidates = [label for label in doubtful if label not in nothing]
     if not declared:
         refuse_scores(Counter({label: counts[label] for label in candidates}))
@@ -120,7 +121,7 @@ def are_class_numbers(labels: list[str], columns: Columns, test: Table, is_saved
 def as_class_numbers(rows: skim.Rows, class_names: list[str], name: str) -> skim.Rows:
     numbers = {label: str(number) for number, label in enumerate(class_names)}
     taken = ", ".join(f"{number} for {label}" for label, number in numbers.items())
-    skim.say(f"the run's labels are numbers, so those of {name} must be numbered as in training: {taken:.300}")
+    say(f"the run's labels are numbers, so those of {name} must be numbered as in training: {taken:.300}")
     return respelt(rows, numbers)
 
 
@@ -138,18 +139,18 @@ def with_known_labels(rows: skim.Rows, labels: list[str], name: str) -> skim.Row
     kept = respelt(rows, known)
     skim.require(kept, f"no row of {name} has one of the agent's labels, {str(labels):.300}")
     if unknown:
-        skim.say(f"{name}: left out {len(rows) - len(kept)} rows with unknown labels: {str(unknown):.300}")
+        say(f"{name}: left out {len(rows) - len(kept)} rows with unknown labels: {str(unknown):.300}")
     if twins := groups_of({label: meaning(label) for label in labels}):
-        skim.say(f"the agent learned these as different labels: {str(twins)[1:-1]:.300}. Train again to merge them")
+        say(f"the agent learned these as different labels: {str(twins)[1:-1]:.300}. Train again to merge them")
     return kept
 
 
 def warn_of_labels(labels: list[str], test: skim.Rows) -> None:
     """Names the labels that may be slips of the pen, and those that the figures will say nothing about."""
     if alike := groups_of({label: appearance(label) for label in labels}):
-        skim.say(f"these labels look alike, and are taken as different: {str(alike)[1:-1]:.300}")
+        say(f"these labels look alike, and are taken as different: {str(alike)[1:-1]:.300}")
     if untested := sorted(set(labels) - {label for _, label in test}):
-        skim.say(f"{len(untested)} label(s) are too rare to be tested, having no test text: {str(untested):.300}")
+        say(f"{len(untested)} label(s) are too rare to be tested, having no test text: {str(untested):.300}")
 
 
 def appearance(label: str) -> float | str:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 import skim
 
+from ..terminal import say
+
 Digests = dict[str, int]  # a number for each text. Texts with the same number are repeats of each other.
 TURNS = ["train"] * 5 + ["validation", "test"]
 
@@ -80,9 +82,9 @@ def without_later_repeats(rows: skim.Rows, count: int, digests: Digests) -> skim
 def unseen(rows: skim.Rows, digests: Digests, trained_on: set[int], name: str) -> skim.Rows:
     """The rows of the test file `name`, less those whose texts were used in training."""
     if not trained_on:
-        skim.say(f"the saved run doesn't record its training texts, so {name} can't be checked against them")
+        say(f"the saved run doesn't record its training texts, so {name} can't be checked against them")
     kept = [row for row in rows if digests[row[0]] not in trained_on]
     skim.require(kept, f"every text of {name} is also in training: test on texts that the agent hasn't seen")
     if seen := len(rows) - len(kept):
-        skim.say(f"{name}: {seen} of its {len(rows)} texts are also in training, and are left out")
+        say(f"{name}: {seen} of its {len(rows)} texts are also in training, and are left out")
     return kept

@@ -2,7 +2,9 @@
 
 import itertools
 
-from skim import MAX_TOKENS, Agent
+from skim import Agent
+
+from ..building import MAX_TOKENS
 
 
 def words_by_chunk(agent: Agent, text: str) -> list[str]:

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 import skim
 
+from .. import words
+
 
 class Environment(skim.Environment):
     """The last chunk may be reread, and the counts of progress have no ceiling."""
@@ -33,7 +35,7 @@ class Memory(skim.Memory):
         return summary, torch.stack([summary, cell], 1)
 
 
-class CNN(skim.CNN):
+class CNN(words.CNN):
     """With a ReLU before the maximum."""
 
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
@@ -44,8 +46,8 @@ class FirstCNN(CNN):
     """Format 1's tokeniser cuts words at combining marks, and drops emoji."""
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
-        words = list(re.finditer(r"\w+(?:'\w+)?", text))
-        return [self.ids.get(word[0].lower(), 0) for word in words], [word.start() for word in words]
+        found = list(re.finditer(r"\w+(?:'\w+)?", text))
+        return [self.ids.get(word[0].lower(), 0) for word in found], [word.start() for word in found]
 
 
 class Classifier(skim.Classifier):
@@ -56,7 +58,7 @@ class Classifier(skim.Classifier):
         del self.direct
 
     def forward(self, summary: Tensor) -> Tensor:
-        return (self.deep(summary) + self.offsets) / self.temperature
+        return self.deep(summary) / self.temperature
 
 
 class Agent(skim.Agent):
@@ -67,7 +69,7 @@ class Agent(skim.Agent):
         extractor: nn.Module,
         memory: nn.Module,
         labels: list[str],
-        config: skim.Config,
+        config: skim.Settings,
         environment: type[skim.Environment] | None = None,
     ) -> None:
         for part in [*extractor.modules(), *memory.modules()]:
@@ -80,7 +82,7 @@ class Agent(skim.Agent):
 
 
 def make_earlier(part: nn.Module) -> None:
-    if isinstance(part, skim.CNN):
+    if isinstance(part, words.CNN):
         part.__class__ = beneath(type(part), CNN)
     if isinstance(part, skim.Memory):
         part.__class__ = beneath(type(part), Memory)
@@ -101,5 +103,4 @@ def renamed(weights: dict[str, Tensor], agent: skim.Agent) -> dict[str, Tensor]:
     """The weights of a format before 4, under today's names. Its confidence is left as it is."""
     classifier = re.compile(r"^classifier_policy\.")
     moved = {classifier.sub("classifier_policy.deep.", name): value for name, value in weights.items()}
-    neutral = "classifier_policy.temperature", "classifier_policy.offsets"
-    return {name: agent.get_buffer(name) for name in neutral} | moved
+    return {"classifier_policy.temperature": torch.tensor(1.0)} | moved

@@ -7,13 +7,17 @@ import torch
 from torch import Tensor, nn
 
 import skim
-from skim import Agent, Config, Environment, Figures, Pretrained, refusing, require
+from skim import Agent, Environment, Figures, refusing, require
 
+from ..building import build_agent
 from ..encoders.checkpoints import read_archive
 from ..encoders.checks import changed_traits, traits_of, unpack_encoder
+from ..encoders.pretrained import Pretrained, is_pretrained
+from ..settings import Config
+from ..words import CNN
 from . import earlier
+from .saving import BORROWED, FORMAT
 
-BORROWED = "extractor.encoder."  # the weights of a frozen encoder, which a run names and doesn't hold
 RECORD = ("columns", "trained_on")  # what an agent carries from file to file
 EARLIER_RECORD = ("network", "tokeniser", "vocabulary", "custom")  # and what skim.save can't tell of an earlier one
 
@@ -51,7 +55,7 @@ def read_model(path: Path) -> Figures:
     remedy = "it is missing, damaged, or not a run's folder"
     saved = read_archive(path, remedy)
     require(isinstance(saved, dict) and isinstance(saved.get("format"), int), f"can't load {path}: {remedy}")
-    require(saved["format"] <= skim.FORMAT, f"{path} was saved by a newer skim: install that one")
+    require(saved["format"] <= FORMAT, f"{path} was saved by a newer skim: install that one")
     require(saved.keys() >= {"config", "labels", "weights"} and saved["weights"], f"can't load {path}: {remedy}")
     absent: Figures = {
         "network": 1 if saved["format"] < 4 else 2,
@@ -90,12 +94,12 @@ def untrained(
     """A network of the run's shape, from the caller's parts where there are any."""
     if extractor is None and config.extractor == "cnn":
         sort_vocabulary(saved)
-        cnn = earlier.FirstCNN if saved["tokeniser"] == 1 else skim.CNN
+        cnn = earlier.FirstCNN if saved["tokeniser"] == 1 else CNN
         extractor = cnn(saved["vocabulary"])
     elif extractor is None:
         files = saved["encoder_files"]
         extractor = Pretrained(config, unpack_encoder(files) if files else None)
-    agent = skim.build_agent([], saved["labels"], config, extractor, memory, environment)
+    agent = build_agent([], saved["labels"], config, extractor, memory, environment)
     if saved["network"] == 1:
         return earlier.Agent(agent.extractor, agent.memory, agent.labels, config, environment)
     return agent
@@ -117,13 +121,15 @@ def restore(agent: Agent, saved: Figures, path: Path) -> None:
     weights: dict[str, Tensor] = saved["weights"]
     if saved["format"] < 4:
         weights = earlier.renamed(weights, agent)
-    if skim.is_pretrained(extractor) and not agent.config.finetune:
+    if "classifier_policy.offsets" in weights:
+        weights["classifier_policy.direct.bias"] += weights.pop("classifier_policy.offsets")
+    if is_pretrained(extractor) and not extractor.is_tuned:
         check_unchanged(extractor, saved, path)
         weights = extractor.encoder.state_dict(prefix=BORROWED) | weights
     remedy = "it doesn't fit this network. If it has a custom part, give skim.load one like it"
     with refusing(f"can't load {path}", remedy, RuntimeError):
         agent.load_state_dict(weights)
-    if skim.is_pretrained(extractor) and not extractor.is_frozen:
+    if is_pretrained(extractor) and not extractor.is_frozen:
         extractor.fingerprint = saved["encoder"] or extractor.fingerprint  # of the weights before they were rounded
         extractor.freeze()
     names = RECORD + EARLIER_RECORD if saved["network"] == 1 else RECORD

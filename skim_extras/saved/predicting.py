@@ -4,10 +4,14 @@ import json
 from collections.abc import Iterable, Iterator
 
 import skim
-from skim import Agent, Config, Figures, Outcome, require
+from skim import Agent, Figures, require
 
 from .. import reading
+from ..building import to_examples
+from ..settings import Config, flag_of
+from ..studies.outcomes import Outcome, evaluate, score
 from ..studies.report import majority, show_cautions
+from ..terminal import show
 from .chunks import words_by_chunk
 from .loading import load
 
@@ -24,7 +28,7 @@ def use_saved_run(flags: Figures) -> None:
     require(has_a_use, "--load and --predict go together, or --load and --test-file")
     use, own = ("--predict", FOR_PREDICTING) if config.predict else ("--test-file", FOR_TESTING)
     for name in flags:  # one that would change nothing is probably a mistake
-        require(name in FOR_LOADING + own, f"{skim.flag_of(name)} doesn't apply to --load with {use}")
+        require(name in FOR_LOADING + own, f"{flag_of(name)} doesn't apply to --load with {use}")
     agent = load(config.load, config.device, config.precision, flags.get("extractor"))
     if config.max_tokens:
         agent.config.max_tokens = config.max_tokens
@@ -43,9 +47,9 @@ def print_predictions(agent: Agent, config: Config) -> None:
 def print_figures(agent: Agent, config: Config) -> None:
     trained_on = set(agent.record["trained_on"].tolist())
     rows, left_out = reading.rows_to_test(config, agent.labels, agent.record["columns"], trained_on)
-    examples = skim.to_examples(agent, rows)
-    figures = skim.score(skim.evaluate(agent, examples), examples, agent.labels)
-    skim.show("Run", f"{config.load} on {len(rows):,} texts of {config.test_file}")
+    examples = to_examples(agent, rows)
+    figures = score(evaluate(agent, examples), examples, agent.labels)
+    show("Run", f"{config.load} on {len(rows):,} texts of {config.test_file}")
     skim.show_figures(figures)
     show_cautions(figures, majority(examples), left_out)
 
@@ -54,10 +58,10 @@ def predictions(agent: Agent, texts: Iterable[str], explain: bool) -> Iterator[F
     """A line for each text. A text that is too long is refused before the first."""
     given = reading.texts_of(texts)
     any_label = agent.labels[0]  # no answer depends on it
-    examples = skim.to_examples(agent, [(text or "", any_label) for text in given])
+    examples = to_examples(agent, [(text or "", any_label) for text in given])
     for start in range(0, len(given), BATCH):
         batch = examples[start : start + BATCH]
-        for text, example, outcome in zip(given[start : start + BATCH], batch, skim.evaluate(agent, batch)):
+        for text, example, outcome in zip(given[start : start + BATCH], batch, evaluate(agent, batch)):
             is_empty = not (text and text.strip())  # it keeps its line, and has no answer
             line = {"text": text} | (no_answer() if is_empty else answer(outcome, agent.labels))
             if explain:

@@ -4,15 +4,34 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import skim
-from skim import Config, Corpus, require
+from skim import Rows, require
 
 from .. import reading
+from ..settings import Config
+from ..words import digest
+
+
+class Corpus(NamedTuple):
+    """The texts of a run."""
+
+    splits: dict[str, Rows]
+    labels: list[str]
+    available: dict[str, int]  # how many rows each split could have had
 
 
 class Gathered(NamedTuple):
     corpus: Corpus
     columns: reading.Columns  # where a file had its texts and labels
     left_out: int  # texts of the --test-file that are also in training
+
+
+def load_data(config: Config, rows: Iterable[tuple[str, str]] | None = None) -> Corpus:
+    """Each split's rows, the labels, and how many rows each split could have had. `rows` stand in for a file."""
+    return gather(config, rows).corpus
+
+
+def digests_learned(corpus: Corpus) -> set[int]:
+    return {digest(text) for split, rows in corpus.splits.items() if split != "test" for text, _ in rows}
 
 
 def gather(config: Config, rows: Iterable[tuple[str, str]] | None) -> Gathered:
@@ -23,7 +42,9 @@ def gather(config: Config, rows: Iterable[tuple[str, str]] | None) -> Gathered:
         everything = skim.load_benchmark(config)
     else:
         everything, columns = reading.training_splits(config, rows)
-    corpus = skim.take_subsets(everything, config)
+    labels = sorted({label for split in everything.values() for _, label in split})
+    available = {name: len(split) for name, split in everything.items()}
+    corpus = Corpus(skim.take_subsets(everything, config), labels, available)
 
     if config.finetune_size:
         pool = everything["train"]
@@ -34,7 +55,7 @@ def gather(config: Config, rows: Iterable[tuple[str, str]] | None) -> Gathered:
 
     left_out = 0
     if config.test_file:
-        test, left_out = reading.rows_to_test(config, corpus.labels, columns, skim.digests_learned(corpus))
+        test, left_out = reading.rows_to_test(config, corpus.labels, columns, digests_learned(corpus))
         corpus.splits["test"] = skim.first_rows(test, config.test_size)
         corpus.available["test"] = len(test)
     return Gathered(corpus, columns, left_out)

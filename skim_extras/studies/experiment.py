@@ -1,4 +1,4 @@
-"""Experiment: skim's Run, with users' texts and encoders, fine-tuning, the cache on disk, and branches."""
+"""Experiment: the steps of skim's run, with users' texts and encoders, the rules, saving, and branches."""
 
 import copy
 import hashlib
@@ -6,28 +6,62 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 import skim
-from skim import Config, Corpus, Environment, Example, Figures, Objective, Outcome, require
+from skim import Environment, Figures, Objective, require
 
+from ..building import build_agent, custom_parts, name_of, to_examples
 from ..encoders.cache import keep_on_disk
 from ..encoders.checkpoints import finetune_once
 from ..encoders.checks import check_encoder
-from .corpus import gather
-from .report import majority, report_further
-from .rules import confidence_curve, more_rules
+from ..encoders.pretrained import Pretrained, is_pretrained, load_encoder
+from ..helpers import write_whole
+from ..saved.claims import claim_folder, release
+from ..saved.saving import save
+from ..settings import Config
+from ..terminal import printable
+from . import rare, rules
+from .corpus import Corpus, digests_learned, gather
+from .outcomes import evaluate, read_whole, score
+from .report import majority, report
 
 STAGE_2 = {"reward", "alpha", "gamma", "baseline", "entropy", "epochs", "batch_size", "seed", "out"}
 OF_THE_AGENT = {"agent", "whole", "baselines", "returns", "majority", "curve", "confidence_curve"}  # in a result
 
 
-class Experiment(skim.Run):
+def run(
+    config: Config,
+    rows: Iterable[tuple[str, str]] | None = None,
+    objective: Objective | None = None,
+    extractor: nn.Module | None = None,
+    memory: nn.Module | None = None,
+    environment: type[Environment] | None = None,
+) -> Figures:
+    """A whole run, with any rows, objective or parts of your own. Gives what result.json holds."""
+    experiment = Experiment(config, rows, extractor, memory, environment)
+    with experiment.claim:
+        experiment.prepare()
+        experiment.train_reader()
+        experiment.train_agent(objective)
+        with suppress(skim.SkimError):  # if the disk is full, the report still comes, and the second try says so
+            experiment.save()  # now, so that a kill in the test loses no training
+        experiment.test()
+        try:
+            report(experiment.result, experiment.agent, experiment.data["test"])
+        finally:  # even if nobody is reading the report
+            experiment.save()
+    print(f"\nSaved in {printable(str(experiment.folder))}")
+    return experiment.result
+
+
+class Experiment:
     """The steps of a run, to call in order. Making one loads the data and builds the untrained agent."""
 
     def __init__(
@@ -42,63 +76,87 @@ class Experiment(skim.Run):
         self.seconds = {"prepare": 0.0, "train": 0.0, "test": 0.0}
         with self.timing("prepare"):
             corpus, columns, left_out = gather(config, rows)
-            config = config.resolved(own_rows=rows is not None)
+            self.config = config = config.resolved(own_rows=rows is not None)
             if extractor is None and config.extractor != "cnn":
-                parts = skim.load_encoder(config)
+                parts = load_encoder(config)
                 check_encoder(*parts, config.extractor)
-                extractor = skim.Pretrained(config, parts)
+                extractor = Pretrained(config, parts)
             texts = [text for text, _ in corpus.splits["train"]]
-            untrained = skim.build_agent(texts, corpus.labels, config, extractor, memory, environment)
-            super().__init__(untrained, corpus)
-        untrained.record["columns"] = columns
+            self.untrained = build_agent(texts, corpus.labels, config, extractor, memory, environment)
+            self.folder, self.claim = claim_folder(config.out, config.dataset)
+            self.data = {split: to_examples(self.untrained, rows) for split, rows in corpus.splits.items()}
+            trained_on = torch.tensor(sorted(digests_learned(corpus)))  # for later tests to leave out
+        self.untrained.record = {"trained_on": trained_on, "columns": columns}
         counts = Counter(label for split in corpus.splits.values() for _, label in split)
-        self.result["label_counts"] = {label: counts[label] for label in corpus.labels}
-        self.result |= {"columns": columns, "left_out": left_out, "origins": origins(corpus), "seconds": self.seconds}
+        self.result: Figures = {
+            "config": asdict(config),
+            "custom": custom_parts(self.untrained),
+            "labels": corpus.labels,
+            "label_counts": {label: counts[label] for label in corpus.labels},
+            "sizes": {split: len(rows) for split, rows in corpus.splits.items()},
+            "available": corpus.available,
+            "columns": columns,
+            "left_out": left_out,
+            "origins": origins(corpus),
+            "seconds": self.seconds,
+        }
 
     def prepare(self) -> None:
+        extractor = self.untrained.extractor
         with self.timing("prepare"):
-            extractor = self.untrained.extractor
-            if skim.is_pretrained(extractor):
+            if is_pretrained(extractor):
                 if not extractor.is_frozen:
                     finetune_once(self.untrained, self.data)
                 keep_on_disk(extractor)
-            super().prepare()
+            if skim.is_encoder(extractor):
+                skim.prepare_encoder(extractor, self.data, self.config)
 
     def train_reader(self) -> None:
         with self.timing("train"):
-            super().train_reader()
+            self.reader = skim.twin(self.untrained)
+            self.reader_history = skim.train_reader(self.reader, rare.with_rare_repeated(self.data))
+            rare.calibrate_again(self.reader, self.data)
+        self.result["history"] = self.reader_history
 
     def train_agent(self, objective: Objective | None = None) -> None:
         self.require_step("reader", "train_reader")
         self.forget_agent()
+        agent = skim.twin(self.untrained if self.config.cold_start else self.reader)
+        agent.curve = self.reader.curve
         with self.timing("train"):
-            super().train_agent(objective)
+            history = skim.train_agent(agent, rare.with_rare_repeated(self.data), objective)
+        self.result["history"] = self.reader_history + history
+        self.result["curve"] = agent.curve
+        self.result["custom"] = custom_parts(agent) | ({"objective": name_of(objective)} if objective else {})
+        self.agent = agent
 
     def compare(self, split: str) -> Figures:
         """The agent and the rules on any split. Choose settings on "validation", and test once."""
         self.require_step("agent", "train_agent")
         examples = self.data[split]
-        return self.judge(skim.evaluate(self.agent, examples), skim.read_whole(self.reader, examples), examples)
+        figures = skim.run_test(self.agent, self.reader, examples)
+        outcomes = evaluate(self.agent, examples)
+        wholes = read_whole(self.reader, examples)
+        on_validation = read_whole(self.reader, self.data["validation"])
+        figures["agent"]["recalls"] = score(outcomes, examples, self.agent.labels)["recalls"]
+        return figures | {
+            "baselines": rules.accuracies_of_rules(self.reader, examples, outcomes, wholes),
+            "returns": rules.compare_returns(outcomes, wholes, on_validation),
+            "confidence_curve": rules.confidence_curve(wholes, examples),
+            "majority": majority(examples),
+        }
 
     def test(self) -> None:
-        self.require_step("agent", "train_agent")
         with self.timing("test"):
-            super().test()
-
-    def judge(self, outcomes: list[Outcome], wholes: list[Outcome], examples: list[Example]) -> Figures:
-        figures = super().judge(outcomes, wholes, examples)
-        figures["baselines"] |= more_rules(self.reader, examples, outcomes, wholes)
-        figures["confidence_curve"] = confidence_curve(wholes, examples)
-        figures["majority"] = majority(examples)
-        return figures
-
-    def report(self) -> None:
-        super().report()
-        report_further(self.result, self.agent, self.data["test"])
+            self.result |= self.compare("test")
 
     def save(self) -> None:
         self.require_step("agent", "train_agent")
-        super().save()
+        self.result["config"]["out"] = str(self.folder)
+        save(self.agent, self.folder)
+        text = json.dumps(self.result, indent=1, allow_nan=False)
+        write_whole(self.folder / "result.json", text.encode(), "model.pt is saved")
+        release(self.folder, self.claim)
 
     def branch(self, **settings: Any) -> "Experiment":
         """After train_reader: an experiment with this one's data and reader, other settings, and no agent yet."""
@@ -113,7 +171,7 @@ class Experiment(skim.Run):
         for network in other.untrained, other.reader:
             network.config = other.config
             network.lean()  # which depends on the reward
-        other.folder, other.claim = skim.claim_folder(other.config.out, other.config.dataset)
+        other.folder, other.claim = claim_folder(other.config.out, other.config.dataset)
         other.result = copy.deepcopy(self.result)
         other.result["config"] = asdict(other.config)
         other.seconds = other.result["seconds"]

@@ -1,24 +1,33 @@
-"""What follows skim's short report: the other rules, the labels, any warnings, and two texts as they were read."""
+"""skim's short report, and after it the rules, the labels, any warnings, and two texts as they were read."""
 
 import sys
 import textwrap
 from collections import Counter
 
 import skim
-from skim import Agent, Example, Figures, Outcome, printable, show
+from skim import Agent, Example, Figures
 
 from ..saved.chunks import words_by_chunk
+from ..terminal import printable, show
+from .outcomes import Outcome, evaluate
 from .rules import RULES
 
 LOW_RECALL = 0.2
 SHORT = 700  # characters of a text that fits a trace
 
 
-def report_further(result: Figures, agent: Agent, examples: list[Example]) -> None:
+def report(result: Figures, agent: Agent, examples: list[Example]) -> None:
+    settings = result["config"] | result["custom"]
+    training = settings.get("objective", settings["reward"])
+    used = [f"{size:,} of {result['available'][split]:,} {split}" for split, size in result["sizes"].items()]
+    show("Run", f"{settings['dataset']}, {settings['extractor']}, {training}, seed {settings['seed']}")
+    show("Texts", ", ".join(used))
+    skim.report(result)
     print()
     for name, accuracy in result["baselines"].items():
-        if name in RULES:
-            show(name, f"{accuracy:.1%} at the agent's FLOPs: {RULES[name]}")
+        show(name, f"{accuracy:.1%} at the agent's FLOPs: {RULES[name]}")
+    returns = "{agent:.3f} for the agent, and {confidence:.3f} for confidence".format(**result["returns"])
+    show("Return", f"{returns} at its best threshold on validation")
     show("No text", f"{result['majority']:.1%}, the share of the commonest label")
     counts = [f"{label} ({count:,})" for label, count in result["label_counts"].items()]
     show("Labels", ", ".join(counts), lines=3)
@@ -47,7 +56,7 @@ def show_cautions(figures: Figures, commonest: float, left_out: int) -> None:
 def two_to_trace(agent: Agent, examples: list[Example]) -> list[tuple[Example, Outcome]]:
     """If possible short texts that were answered right: one at once, and one where reading on changed the answer."""
     short = sorted(examples, key=lambda example: max(len(example.text), SHORT))[:256]
-    outcomes = skim.evaluate(agent, short)
+    outcomes = evaluate(agent, short)
     right_first = sorted(range(len(short)), key=lambda i: outcomes[i].guesses[-1] != short[i].label)
     at_once = [i for i in right_first if len(outcomes[i].path) == 1]
     changed = [i for i in right_first if outcomes[i].guesses[0] != outcomes[i].guesses[-1]]

@@ -1,12 +1,19 @@
-"""More rules for the agent to beat. Each reads with the reader, and gets as many FLOPs as the agent used."""
+"""Rules for the agent to beat. Each reads with the reader, and gets as many FLOPs as the agent used."""
 
+import functools
+import itertools
+import math
 import random
 from statistics import fmean
 
-from skim import Agent, Example, Outcome, evaluate, score, until_sure
+from skim import Agent, Example, Figures
 
+from .outcomes import Outcome, evaluate, score
+
+THRESHOLDS = [1 - 0.9**k for k in range(70)] + [math.inf]  # of "sure": from 0 to nearly 1, and then never
 CURVE_STEPS = 12
 RULES = {
+    "confidence": "in order, until sure",
     "first": "the first chunks",
     "spread": "evenly spaced chunks",
     "shuffled": "in random order, until sure",
@@ -15,12 +22,13 @@ RULES = {
 }
 
 
-def more_rules(
+def accuracies_of_rules(
     reader: Agent, examples: list[Example], outcomes: list[Outcome], wholes: list[Outcome]
 ) -> dict[str, float]:
     """Each rule's accuracy. `outcomes` are the agent's, and `wholes` the reader's on every chunk."""
     flops = fmean(outcome.flops for outcome in outcomes)
     accuracies = {
+        "confidence": until_sure(wholes, examples, flops=flops),
         "first": fixed_schedule(reader, examples, wholes, flops, spread=False),
         "spread": fixed_schedule(reader, examples, wholes, flops, spread=True),
     }
@@ -33,6 +41,42 @@ def more_rules(
     replayed = evaluate(reader, examples, [outcome.path for outcome in outcomes])
     accuracies["replay"] = score(replayed, examples)["accuracy"]
     return accuracies
+
+
+def until_sure(outcomes: list[Outcome], examples: list[Example], chunks: float = 0, flops: float = 0) -> float:
+    """The accuracy of "read on until sure", with "sure" set so as to use `chunks`, or `flops`, on average."""
+    budget = (flops or chunks) * len(examples)
+    right = 0  # texts that are right after their first chunk
+    further = []  # for each further read: the best confidence before it, its cost, and the right answers that it adds
+    for outcome, example in zip(outcomes, examples):
+        hits = [guess == example.label for guess in outcome.guesses]
+        best = list(itertools.accumulate(outcome.confidences, max))
+        costs = outcome.step_flops if flops else [1] * len(hits)
+        right += hits[0]
+        budget -= costs[0]
+        for t in range(len(hits) - 1):
+            further.append((best[t], costs[t + 1], hits[t + 1] - hits[t]))
+    further.sort(key=lambda read: read[0])  # a rising threshold allows the reads in this order
+    for _, cost, gain in further:
+        right += gain if budget >= cost / 2 else 0  # the budget is rounded to the nearest read
+        budget -= cost
+    return right / len(examples)
+
+
+def compare_returns(outcomes: list[Outcome], wholes: list[Outcome], on_validation: list[Outcome]) -> Figures:
+    """The agent was trained for its return. So its rival gets the threshold with the best return, on validation."""
+    threshold = max(THRESHOLDS, key=functools.partial(return_until_sure, on_validation))
+    mine = fmean(outcome.returns[-1] for outcome in outcomes)
+    return {"agent": mine, "confidence": return_until_sure(wholes, threshold)}
+
+
+def return_until_sure(outcomes: list[Outcome], threshold: float) -> float:
+    """The mean return of "read on until the confidence reaches the threshold"."""
+    returns = []
+    for outcome in outcomes:
+        sure_steps = (t for t, confidence in enumerate(outcome.confidences) if confidence >= threshold)
+        returns.append(outcome.returns[next(sure_steps, -1)])
+    return fmean(returns)
 
 
 def confidence_curve(wholes: list[Outcome], examples: list[Example]) -> list[list[float]]:

@@ -1,0 +1,45 @@
+"""What a user sees in a terminal: texts and names that stay text, and errors of one line."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import skim
+
+
+def say(message: str) -> None:
+    print(f"skim: {printable(message)}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelt out, so that a terminal shows them and doesn't obey them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def show(title: str, text: str, lines: int = 8) -> None:
+    skim.show(title, printable(text), lines)
+
+
+@contextmanager
+def as_a_command() -> Iterator[None]:
+    """Inside, a mistake exits with 2 and a line that says why."""
+    escape_what_cannot_be_shown()
+    try:
+        yield
+    except BrokenPipeError:  # whoever was reading has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (skim.SkimError, OSError, MemoryError) as error:
+        say(str(error) or "out of memory: try fewer or shorter texts")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.unraisablehook = lambda _: None  # a progress bar that was only half made would complain as it goes
+        sys.exit(130)
+
+
+def escape_what_cannot_be_shown() -> None:
+    """On a console that lacks a letter, as cp1252 lacks δ, printing it gives its escape and not an error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -149,6 +149,7 @@ class Observation:
     tokens: Tensor  # (b, L)
     lengths: Tensor  # (b,) how many of those tokens are real
     progress: Tensor  # (b, 3) chunks up to and with this one, chunks after it, and reads so far, as log(1 + n)
+    left: Tensor  # (b,) chunks that could still be read: those ahead or, with free moves, those unread
     legal: Tensor  # (b, C + 1) the actions allowed: a column for each chunk, and a last one for stopping
     places: Tensor  # (b, C, P) where each chunk lies. Moving forward, that is its distance from here, one-hot.
     hints: Tensor  # (b, 0) nothing, unless an environment of your own tells the agent more
@@ -197,6 +198,7 @@ class Environment:
         ahead = self.count[rows] - behind
         read = torch.full_like(position, step)
         counts = torch.stack([behind, ahead, read], 1)
+        left = ahead if self.config.moves == "forward" else (reachable & in_text).sum(1)
         return Observation(
             step=step,
             rows=rows,
@@ -204,6 +206,7 @@ class Environment:
             tokens=self.tokens[rows, position] * started,
             lengths=self.lengths[rows, position] * started,
             progress=counts.clamp(max=self.horizon).log1p(),
+            left=left.clamp(max=self.horizon),
             legal=F.pad(reachable & in_text, (0, 1), value=started),
             places=torch.stack(features, 2).float(),
             hints=torch.zeros(len(rows), self.hint_width, device=rows.device),
@@ -292,20 +295,11 @@ class Agent(nn.Module):
         self.next_policy = mlp(self.state_width, world.place_width)
         self.classifier_policy = Classifier(memory.width, len(labels))  # the thesis's name for it
         self.policy_flops = matrix_flops(self.stop_policy, self.next_policy, self.classifier_policy)
-        self.lean()
+        for policy in self.stop_policy, self.next_policy:  # so that, untrained, they prefer nothing
+            nn.init.zeros_(policy[-1].weight)
+            nn.init.zeros_(policy[-1].bias)
         self.curve: list[Figures] = []  # validation figures, all through training
         self.record: Figures = {}  # what skim_extras saves of its origins, such as the texts that it has seen
-
-    def lean(self) -> None:
-        """The policies before training: the same in every state, and leaning to read on, a chunk at a time."""
-        stop_layer = self.stop_policy[-1]
-        next_layer = self.next_policy[-1]
-        for weights in [*stop_layer.parameters(), *next_layer.parameters()]:
-            nn.init.zeros_(weights)
-        # Under R2 reading on is the whole lesson, so there the agent leans towards stopping and must find it out.
-        stop_layer.bias.data[0] = 1.0 if self.config.reward == "r1" else -1.0  # output 0 is "continue"
-        if self.config.moves == "forward":
-            next_layer.bias.data[1] = 2.0  # output 1 is "one chunk on"
 
     def read(self, seen: Observation, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Takes in a chunk. Gives the state (b, S), the labels' logits (b, K) and the memory's new past."""
@@ -321,18 +315,14 @@ class Agent(nn.Module):
 
     def policy(self, state: Tensor, seen: Observation) -> Tensor:
         """log π(action | state) for every action, (b, C + 1). A forced action gets log 1 = 0."""
-        can_read = seen.legal[:, :STOP]  # (b, C)
-        can_stop = seen.legal[:, STOP]  # (b,)
-        # Whether to go on.
-        allowed = torch.stack([can_read.any(1), can_stop], 1)
-        whether = self.stop_policy(state[:, self.stop_view])  # (b, 2)
-        whether = whether.masked_fill(~allowed, NEVER)
+        # Whether to go on. The stop policy learns how far to depart from the prior.
+        whether = prior(seen) + self.stop_policy(state[:, self.stop_view])  # (b, 2)
         go, stop = whether.log_softmax(1).split(1, 1)  # (b, 1) each
         # Where to. The next policy says what kind of place it wants, and each chunk is scored against that.
         # Moving forward, a place is a one-hot distance, so this is just one logit for each distance.
         wanted = self.next_policy(state)  # (b, P)
         scores = (seen.places * wanted[:, None]).sum(2)  # (b, C)
-        scores = scores.masked_fill(~can_read, NEVER)
+        scores = scores.masked_fill(~seen.legal[:, :STOP], NEVER)
         where = scores.log_softmax(1)
         # π(chunk) = π_stop(continue) · π_next(chunk), and π(STOP) = π_stop(stop)
         return torch.cat([go + where, stop], 1)
@@ -359,29 +349,40 @@ class Agent(nn.Module):
         return prediction["steps"]
 
 
+def prior(seen: Observation) -> Tensor:
+    """(b, 2) log π of going on and of stopping, before training: any chunk is about as likely to be the last.
+
+    With one fixed chance of stopping, the agent would hardly ever reach the end of a long text, to learn what is there.
+    """
+    odds = 1.0 + seen.left  # of going on
+    logits = F.pad(odds.log()[:, None], (0, 1))  # and 0 for stopping
+    allowed = torch.stack([seen.legal[:, :STOP].any(1), seen.legal[:, STOP]], 1)
+    return logits.masked_fill(~allowed, NEVER).log_softmax(1)
+
+
 class Memory(nn.Module):
     """Turns a chunk's vector and its own past (None at first) into a summary of all so far.
 
-    The summary is an LSTM's output beside the mean of the chunks. An LSTM alone learns poorly from few long texts.
+    The summary is an LSTM's output beside each feature's maximum so far. An LSTM alone learns poorly from few long
+    texts, and a mean would dilute one telling chunk among many.
     """
 
     def __init__(self, inputs: int, kind: str = "lstm") -> None:
         super().__init__()
         self.lstm = nn.LSTMCell(inputs, LSTM_WIDTH) if kind == "lstm" else None
         self.width = LSTM_WIDTH + inputs if self.lstm else inputs
-        self.parts = [LSTM_WIDTH, LSTM_WIDTH, inputs, 1]  # the widths of what a past holds
+        self.parts = [LSTM_WIDTH, LSTM_WIDTH, inputs]  # the widths of what a past holds
 
     def forward(self, vectors: Tensor, past: Tensor | None) -> tuple[Tensor, Tensor]:
         if not self.lstm:  # the thesis's ablation: the summary is this chunk alone
             return vectors, vectors
         if past is None:
-            past = vectors.new_zeros(len(vectors), sum(self.parts))
-        output, cell, total, count = past.split(self.parts, 1)
+            past = F.pad(vectors, (sum(self.parts[:2]), 0))  # an empty LSTM, and this chunk for a maximum
+        output, cell, peak = past.split(self.parts, 1)
         output, cell = self.lstm(vectors, (output, cell))
-        total = total + vectors
-        count = count + 1
-        summary = torch.cat([output, total / count], 1)  # (b, H)
-        present = torch.cat([output, cell, total, count], 1)
+        peak = torch.maximum(peak, vectors)
+        summary = torch.cat([output, peak], 1)  # (b, H)
+        present = torch.cat([output, cell, peak], 1)
         return summary, present
 
     def flops(self, step: int) -> int:  # a memory of your own may cost more at each step
@@ -465,6 +466,11 @@ def act(agent: Agent, state: Tensor, seen: Observation, choose: Chooser) -> dict
     """Chooses an action for each unfinished episode, and notes what `Episodes` will need of this step."""
     policy = agent.policy(state, seen)  # (b, C + 1)
     actions = choose(policy, seen)
+    # An action is two choices. The entropy of both at once would pay for going on, which has more ways to do it.
+    go = policy[:, :STOP].logsumexp(1)
+    whether = torch.stack([go, policy[:, STOP]], 1)
+    where = policy[:, :STOP].log_softmax(1)
+    openness = entropy(where) * (actions != STOP)  # an episode that stops doesn't choose where to go
     return dict(
         rows=seen.rows,
         actions=actions,
@@ -472,25 +478,20 @@ def act(agent: Agent, state: Tensor, seen: Observation, choose: Chooser) -> dict
         states=state,
         legal=seen.legal,
         log_probs=pick(policy, actions),
-        entropies=entropy_of_choices(policy, actions),
+        entropies=openness + entropy(whether),
+        bonuses=openness - divergence(whether, prior(seen)),
         stops=policy[:, STOP].exp(),
     )
-
-
-def entropy_of_choices(policy: Tensor, actions: Tensor) -> Tensor:
-    """(b,) How undecided each choice was: whether to stop and, for an episode that went on, where to.
-
-    The entropy of all the actions together would pay the agent for going on, since there are more ways to do that.
-    """
-    go = policy[:, :STOP].logsumexp(1)
-    whether = torch.stack([go, policy[:, STOP]], 1)
-    where = policy[:, :STOP].log_softmax(1)
-    return entropy(whether) + entropy(where) * (actions != STOP)
 
 
 def entropy(log_p: Tensor) -> Tensor:
     """−Σ p·log p for each row, which is 0 for a policy that is sure."""
     return -(log_p.exp() * log_p).sum(1)
+
+
+def divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
+    """KL(p ‖ q) = Σ p·(log p − log q) for each row, which is 0 where p is q, and grows as they part."""
+    return (log_p.exp() * (log_p - log_q)).sum(1)
 
 
 @dataclass
@@ -507,6 +508,7 @@ class Episodes:
     log_probs: Tensor = torch.empty(0)  # (B, T) log π of what they did
     entropies: Tensor = torch.empty(0)  # (B, T) how undecided they were
     stops: Tensor = torch.empty(0)  # (B, T) the probability that they gave to stopping
+    bonuses: Tensor = torch.empty(0)  # (B, T) for exploring: the entropy of where to go, less the KL from the prior
 
     @property
     def mask(self) -> Tensor:  # (B, T) true at the steps that happened
@@ -537,8 +539,8 @@ def tabulate(agent: Agent, opening: dict[str, Tensor], steps: list[dict[str, Ten
     episodes = Episodes(answers=answers, **tables)
     # The opening move counts as part of the first step. Where it was forced, it needed no arithmetic.
     was_free = opening["legal"].sum(1) > 1
-    episodes.log_probs[:, 0] += opening["log_probs"]
-    episodes.entropies[:, 0] += opening["entropies"]
+    for name in "log_probs", "entropies", "bonuses":
+        tables[name][:, 0] += opening[name]
     episodes.flops[:, 0] += matrix_flops(agent.next_policy) * was_free
     episodes.cost = in_full_chunks(episodes.flops, agent)
     return episodes
@@ -645,8 +647,7 @@ def agent_objective(
     classifier_loss = errors[episodes.last].mean()
 
     # A policy that is sure too soon never tries the jump that would have paid.
-    indecision = episodes.entropies.sum(1).mean()
-    bonus = config.entropy * (1 - elapsed) * indecision
+    bonus = config.entropy * (1 - elapsed) * episodes.bonuses.sum(1).mean()
 
     loss = policy_loss + classifier_loss - bonus
     returns = discounted_returns(rewards, config.gamma)[:, 0]
@@ -812,6 +813,9 @@ def fit(
     learning = weights_of(optimizer)
     pairs = zip(agent.parameters(), average.parameters())
     means = {weights: mean for weights, mean in pairs if weights in learning}
+    resting = [weights for weights in agent.parameters() if weights.requires_grad and weights not in learning]
+    for weights in resting:
+        weights.requires_grad = False  # which saves the time of preparing their gradients
     agent.train()
     for part in agent.children():  # only what learns has dropout: fresh noise would make a reread pay
         part.train(rates.get(part, rates.get(agent, 0)) > 0)
@@ -853,6 +857,8 @@ def fit(
 
     for weights, mean in kept.items():
         weights.data.copy_(mean.data)
+    for weights in resting:
+        weights.requires_grad = True
     best["kept"] = True
     agent.curve = agent.curve + curve
     agent.eval()
@@ -980,6 +986,15 @@ VOCABULARY = 20_000  # words that the CNN knows, at most
 WORD_DROPOUT = 0.4  # the share of words that the CNN takes for unknown ones, in training
 DROPOUT = 0.5  # and the share of a chunk's vector that is lost, with any extractor
 Chunk = tuple[int, ...]  # its token ids
+WORD = re.compile(  # what the CNN takes for a word. A sentence's ordinary punctuation is none.
+    r"""  \d+ (?:[-.,:/]\d+)+           # a number in parts: 3.5, 10:30
+        | [A-Za-z]{1,2}- (?![\w-])      # a grade: A-
+        | \w+ (?:'\w+)?                 # a word: don't
+        | [:;=] '?-? [()/] (?![\w/])    # a face: :(
+        | [#$%&*+<=>@^|~]+              # signs: ++
+        | (?<![\w.-]) [-.] (?=[$.]?\d)  # a minus or a point, before a number""",
+    re.VERBOSE,
+)
 
 
 class WordCNN(nn.Module):
@@ -996,7 +1011,7 @@ class WordCNN(nn.Module):
     @staticmethod
     def split(text: str) -> tuple[list[str], list[int]]:
         """The text's words, and where each starts."""
-        found = list(re.finditer(r"\w+(?:'\w+)?", text))
+        found = list(WORD.finditer(text))
         return [word[0].lower() for word in found], [word.start() for word in found]
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
@@ -1022,9 +1037,9 @@ class WordCNN(nn.Module):
 
 
 def vocabulary_of(texts: Iterable[list[str]]) -> list[str]:
-    """From each text's words: the commonest, in alphabetical order and less those of a single text."""
+    """From each text's words: the commonest, in alphabetical order. One that occurs in a single text teaches nothing."""
     texts_with: Counter[str] = Counter()
-    for words in set(map(tuple, texts)):
+    for words in texts:
         texts_with.update(set(words))
     shared = sorted(word for word, count in texts_with.items() if count > 1)
     commonest = sorted(shared, key=texts_with.__getitem__, reverse=True)[:VOCABULARY]

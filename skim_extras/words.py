@@ -1,46 +1,80 @@
-"""The CNN's words, in every script."""
+"""The CNN's words in every script, and the hashes by which a saved run knows words and texts without holding them."""
 
 import functools
+import hashlib
 import re
 import unicodedata
 
 import skim
 
+# skim's pattern for words is written for ASCII. So it is given the text with a stand-in for every other character.
+MARK, JOINER, SPACELESS, EMOJI, HALF_A_FLAG = "μζχεφ"  # letters, so that a word runs on through a mark or a joiner
+TOKEN_BY_ITSELF = f"{SPACELESS}{MARK}*|{EMOJI}{MARK}*(?:{JOINER}{EMOJI}{MARK}*)*|{HALF_A_FLAG}{{1,2}}"
+SPACELESS_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
+
 
 class CNN(skim.WordCNN):
-    """skim's CNN, which also keeps the words of other scripts whole, and reads emoji."""
+    """skim's CNN, which also keeps the words of other scripts whole, and reads emoji. `vocabulary` lists its words."""
 
     @staticmethod
     def split(text: str) -> tuple[list[str], list[int]]:
-        return split_words(text)
+        if text.isascii():
+            return skim.WordCNN.split(text)
+        plain = stand_ins(text)
+        spans = [found.span() for found in re.finditer(TOKEN_BY_ITSELF, plain)]
+        rest = blanked(TOKEN_BY_ITSELF, plain)
+        rest = blanked(rf"\b[{MARK}{JOINER}]+", rest)  # these follow no word
+        spans += [(start, start + len(word)) for word, start in zip(*skim.WordCNN.split(rest))]
+        return words_at(sorted(spans), text.replace("\N{MINUS SIGN}", "-"))
+
+
+def words_at(spans: list[tuple[int, int]], text: str) -> tuple[list[str], list[int]]:
+    text = text.replace("’", "'")
+    return [text[start:end].lower() for start, end in spans], [start for start, _ in spans]
+
+
+def blanked(pattern: str, text: str) -> str:
+    return re.sub(pattern, lambda found: " " * len(found[0]), text)
+
+
+def stand_ins(text: str) -> str:
+    return re.sub(r"[^\x00-\x7f]", lambda found: stand_in(found[0]), text)
 
 
 @functools.cache
-def character_class(character: str) -> str:
-    """What a character is to split_words, as one letter."""
+def stand_in(character: str) -> str:
     category = unicodedata.category(character)
     name = unicodedata.name(character, "")
-    spaceless = ("CJK", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
     if category[0] == "M" or name.startswith(("EMOJI MODIFIER", "TAG ")):
-        return "m"  # a mark: part of what it follows
+        return MARK  # part of what it follows
     if name.startswith("REGIONAL INDICATOR"):
-        return "f"  # half a flag
+        return HALF_A_FLAG
     if category == "So" or "\U0001f300" <= character <= "\U0001faff":
-        return "e"  # an emoji or a like symbol
-    if character.isalnum() or character == "_":
-        return "c" if name.startswith(spaceless) else "w"  # a token by itself, or part of a word
-    return {"'": "'", "’": "'", "\u200c": "j", "\u200d": "j"}.get(character, " ")  # j joins two characters
+        return EMOJI  # or a like symbol
+    if character.isalnum():
+        letter_or_digit = "0" if character.isdecimal() else "a"
+        return SPACELESS if name.startswith(SPACELESS_SCRIPTS) else letter_or_digit
+    is_sign = category in ("Sm", "Sc", "Co", "Cn") or character in "％＃‰"  # mathematics, money, and the unknown
+    return {"’": "'", "\N{MINUS SIGN}": "-", "\u200c": JOINER, "\u200d": JOINER}.get(character, "$" if is_sign else " ")
 
 
-def split_words(text: str) -> tuple[list[str], list[int]]:
-    """The CNN's tokens, and where each starts."""
-    classes = "".join(map(character_class, text))
-    found = list(re.finditer(r"w[wmj]*(?:'w[wmj]*)?|cm*|em*(?:jem*)*|ff?", classes))
-    text = text.replace("’", "'")
-    words = [text[word.start() : word.end()].lower() for word in found]
-    return words, [word.start() for word in found]
+def hash_of(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:7])
 
 
 def digest(text: str) -> int:
-    """One number for all the texts that differ only in case, spacing or punctuation."""
-    return skim.key_of(text)
+    """One number for all the texts that differ only in case, spacing or ordinary punctuation. Signs count."""
+    text = skim.tidy(text)
+    words, _ = CNN.split(text.casefold())
+    parted = re.sub(r"(?<=\d) (?=\d)", "\n", " ".join(words))  # 1 0 isn't 10
+    bare = parted.replace(" ", "").replace("'", "").replace("_", "")
+    return hash_of(bare or text)
+
+
+class HashedWords(dict[int, int]):
+    """A loaded CNN's `ids`: a number for the hash of each word that it knows. It is asked for words all the same."""
+
+    hash_of_word = staticmethod(functools.lru_cache(100_000)(hash_of))
+
+    def get(self, word: str, default: int) -> int:  # type: ignore[override]
+        return super().get(self.hash_of_word(word), default)

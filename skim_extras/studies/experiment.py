@@ -170,7 +170,6 @@ class Experiment:
         other.reader = skim.twin(self.reader)
         for network in other.untrained, other.reader:
             network.config = other.config
-            network.lean()  # which depends on the reward
         other.folder, other.claim = claim_folder(other.config.out, other.config.dataset)
         other.result = copy.deepcopy(self.result)
         other.result["config"] = asdict(other.config)

@@ -92,7 +92,7 @@ def read_shards(shards: list[Path], wanted: list[Wanted]) -> Table:
 
 def read_shard(path: Path, wanted: list[Wanted]) -> Table:
     _, blocks = open_bytes(str(path))
-    return read_parquet(b"".join(blocks), str(path), wanted)
+    return read_parquet(blocks, str(path), wanted)
 
 
 def say_if_shards_are_missing(shards: list[Path]) -> None:

@@ -33,7 +33,7 @@ def read_table(name: str, encoding: str, wanted: list[Wanted], purpose: str) -> 
     start, blocks = open_bytes(name)
     if is_parquet(start):
         say_if_shards_are_missing([Path(name)])
-        return read_parquet(b"".join(blocks), name, wanted)
+        return read_parquet(blocks, name, wanted)
     return read_lines(Lines(blocks, name, encoding, is_endless=False), wanted)
 
 
@@ -41,7 +41,7 @@ def texts_as_they_come(encoding: str, text_column: Wanted) -> Iterator[list[str]
     """The texts of standard input. A batch ends where the next line has yet to be read."""
     start, blocks = open_bytes("-", is_endless=True)
     if is_parquet(start):  # whose index is at its end
-        table = read_parquet(b"".join(counted(blocks, "-")), "-", [text_column])
+        table = read_parquet(counted(blocks, "-"), "-", [text_column])
         yield [text for (text,) in within_limits(table.rows, "-")]
         return
     lines = Lines(blocks, "-", encoding, is_endless=True)

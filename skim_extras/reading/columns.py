@@ -1,5 +1,6 @@
 """Which column of a table holds the texts, and which the labels."""
 
+import functools
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -62,6 +63,7 @@ class Wanted:
         return called(USUAL_NAMES[self.kind], header)
 
 
+@functools.lru_cache(maxsize=1024)  # JSON Lines has the same keys on every line
 def folded(name: str) -> str:
     """A column's name, less what doesn't matter: its case, its spacing, and quotes around it."""
     words = name.strip('" \n').split()

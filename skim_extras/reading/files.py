@@ -117,11 +117,6 @@ def decoded(blocks: Iterable[bytes], name: str, encoding: str) -> Iterator[str]:
         yield decoder.decode(b"", final=True)
 
 
-def check_is_text(start: str, name: str) -> None:
-    has_nulls = re.match(r"(?s).{0,3}(\x00.){4}", start)
-    skim.require(not has_nulls, f"{name} is not text, or is in another encoding: try --encoding utf-16")
-
-
 def whole_lines(pieces: Iterable[str], name: str) -> Iterator[str]:
     """The same text, in pieces that end where a line does."""
     unfinished = ""
@@ -140,14 +135,15 @@ def whole_lines(pieces: Iterable[str], name: str) -> Iterator[str]:
 class Lines:
     """A file's lines, of which only those that have been looked at and not yet taken are held."""
 
-    def __init__(self, blocks: Iterable[bytes], name: str, encoding: str, is_endless: bool) -> None:
+    def __init__(self, blocks: Iterable[bytes], name: str, encoding: str, is_endless: bool = False) -> None:
         self.name = name
         self.is_endless = is_endless  # so that looking ahead may mean waiting
         self.taken = 0  # so far, which is the number of the latest
         self.pieces = whole_lines(decoded(blocks, name, encoding), name)
         self.start = next(self.pieces, "").removeprefix("\ufeff")  # a mark that an encoding such as utf-8 leaves in
         self.ready = deque(io.StringIO(self.start))  # those that can be taken with no more reading
-        check_is_text(self.start, name)
+        has_nulls = re.match(r"(?s).{0,3}(\x00.){4}", self.start)
+        skim.require(not has_nulls, f"{name} is not text, or is in another encoding: try --encoding utf-16")
 
     def __iter__(self) -> "Lines":
         return self

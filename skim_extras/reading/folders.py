@@ -7,7 +7,7 @@ from pathlib import Path
 import skim
 
 from .columns import Cells, Table, Wanted
-from .files import check_is_text, decoded, open_bytes, suffix_of
+from .files import Lines, open_bytes, suffix_of
 from .parquet import read_parquet
 
 # What systems and authors leave beside the data.
@@ -112,6 +112,4 @@ def labelled_files(folders: list[Path], encoding: str) -> Iterator[Cells]:
                 problem = f"{name} isn't a text file, and so {folder.name} isn't the folder of a label"
                 raise skim.SkimError(f"{problem}: name one table, or the folder that holds the labels' folders")
             _, blocks = open_bytes(name)
-            text = "".join(decoded(blocks, name, encoding))
-            check_is_text(text, name)
-            yield text.removeprefix("\ufeff").strip(), folder.name
+            yield "".join(Lines(blocks, name, encoding)).strip(), folder.name

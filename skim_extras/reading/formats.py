@@ -34,7 +34,7 @@ def read_table(name: str, encoding: str, wanted: list[Wanted], purpose: str) -> 
     if is_parquet(start):
         say_if_shards_are_missing([Path(name)])
         return read_parquet(blocks, name, wanted)
-    return read_lines(Lines(blocks, name, encoding, is_endless=False), wanted)
+    return read_lines(Lines(blocks, name, encoding), wanted)
 
 
 def texts_as_they_come(encoding: str, text_column: Wanted) -> Iterator[list[str]]:

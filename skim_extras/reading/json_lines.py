@@ -10,8 +10,7 @@ from .columns import Cells, Table, Wanted, choose_columns, folded, names_taken
 from .files import Lines
 from .values import is_missing
 
-Record = dict[str, object]
-TWICE = object()  # in place of the values of a key that one object has twice
+Record = tuple[tuple[str, object], ...]  # an object's keys and values. A dict would drop a repeated key in silence.
 ONE_TO_A_LINE = 'write one JSON object to a line, as pandas does with to_json(orient="records", lines=True)'
 
 
@@ -20,14 +19,10 @@ def read_json_lines(lines: Lines, wanted: list[Wanted]) -> Table:
     keys, twins = survey(lines, wanted)
     header = [key.strip() for key in keys]
     columns = choose_columns(header, wanted, lines.name)
-    chosen = [keys[column] for column in columns]
 
     def rows() -> Iterator[Cells]:
         for where, record in records(lines, lines.name):
-            if record is None:
-                yield ()
-            else:
-                yield tuple(cell(record, key, twins, where) for key in chosen)
+            yield () if record is None else tuple(cell(record, keys[column], twins, where) for column in columns)
 
     return Table(rows(), names_taken(header, columns, wanted, lines.name))
 
@@ -39,14 +34,12 @@ def survey(lines: Lines, wanted: list[Wanted]) -> tuple[list[str], set[str]]:
     for where, record in records(lines.ahead(), lines.name):
         if not record:
             continue
-        if not plain and is_a_whole_table(record):
+        if not plain and is_a_whole_table(dict(record)):
             raise skim.SkimError(f"{where} is a whole table in one JSON object: {ONE_TO_A_LINE}")
-        for key in record:
-            if key not in plain:
-                plain[key] = folded(key)
-        names = [plain[key] for key in record]
-        if len(set(names)) < len(names):
-            twins.update(name for name, count in Counter(names).items() if count > 1)
+        own = {key: folded(key) for key, _ in record}
+        plain |= own
+        if len(set(own.values())) < len(own):
+            twins.update(name for name, count in Counter(own.values()).items() if count > 1)
         if lines.is_endless and wanted[0].candidates(list(plain)):  # the rest may never come
             break
     first_spelling: dict[str, str] = {}
@@ -55,9 +48,9 @@ def survey(lines: Lines, wanted: list[Wanted]) -> tuple[list[str], set[str]]:
     return list(first_spelling.values()), twins
 
 
-def is_a_whole_table(record: Record) -> bool:
+def is_a_whole_table(record: dict[str, object]) -> bool:
     """Whether it has a form in which pandas writes a table or a column."""
-    is_all_nested = all(isinstance(value, dict | list) for value in record.values())
+    is_all_nested = all(isinstance(value, tuple | list) for value in record.values())
     is_split_column = record.keys() <= {"name", "index", "data"} and isinstance(record.get("data"), list)
     is_column = len(record) > 2 and all(key.isdecimal() for key in record)
     return is_all_nested or is_split_column or is_column
@@ -65,7 +58,7 @@ def is_a_whole_table(record: Record) -> bool:
 
 def records(lines: Iterable[str], name: str) -> Iterator[tuple[str, Record | None]]:
     """Each line's place, for a message, and its object if it isn't blank. Numbers stay as they were typed."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=marking_repeats)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=tuple)
     for number, line in enumerate(lines, 1):
         where = f"{name}, line {number}"
         if not line.strip():
@@ -77,25 +70,18 @@ def records(lines: Iterable[str], name: str) -> Iterator[tuple[str, Record | Non
             raise skim.SkimError(f"{where} isn't a JSON object ({error.msg}): {ONE_TO_A_LINE}") from error
         except RecursionError as error:
             raise skim.SkimError(f"{where} is nested too deeply: keep only its text and label") from error
-        skim.require(isinstance(record, dict), f"{where} isn't a JSON object: {ONE_TO_A_LINE}")
+        skim.require(isinstance(record, tuple), f"{where} isn't a JSON object: {ONE_TO_A_LINE}")
         yield where, record
 
 
-def marking_repeats(pairs: list[tuple[str, object]]) -> Record:
-    """Left to itself, `json` would keep the later value of a repeated key, and say nothing."""
-    record: Record = {}
-    for key, value in pairs:
-        record[key] = TWICE if key in record else value
-    return record
-
-
 def cell(record: Record, key: str, twins: set[str], where: str) -> str:
-    if key not in record and folded(key) not in twins:  # spelt another way, as after joining two exports
-        key = next((other for other in record if folded(other) == folded(key)), key)
-    value = record.get(key)
+    values = [value for other, value in record if other == key]
+    if not values and folded(key) not in twins:  # spelt another way, as after joining two exports
+        values = [value for other, value in record if folded(other) == folded(key)]
+    skim.require(len(values) < 2, f"{where} has the key {key!r} twice: keep one")
+    value = values[0] if values else None
     if isinstance(value, str):
         return value.strip()
-    skim.require(value is not TWICE, f"{where} has the key {key!r} twice: keep one")
     problem = f"{where} has a list or an object under {key!r}, and skim takes one text and one label for a row"
-    skim.require(not isinstance(value, dict | list), f"{problem}: {ONE_TO_A_LINE}")
+    skim.require(not isinstance(value, tuple | list), f"{problem}: {ONE_TO_A_LINE}")
     return "" if is_missing(value) else json.dumps(value)

@@ -24,15 +24,10 @@ def cell_of(value: object) -> str:
     if isinstance(value, list | tuple | set):
         return json.dumps([cell_of(part) for part in value])  # in the form that `labelled` refuses
     if isinstance(value, bytes | bytearray | memoryview):
-        value = decoded(bytes(value))
+        data = bytes(value)
+        with skim.refusing(f"a row holds bytes that aren't UTF-8, {data[:40]!r}", "decode them first", UnicodeError):
+            value = data.decode("utf-8-sig")
     return "" if is_missing(value) else str(value).strip()
-
-
-def decoded(value: bytes) -> str:
-    try:
-        return value.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise skim.SkimError(f"a row holds bytes that aren't UTF-8, {value!r:.60}: decode them first") from error
 
 
 def cells_of(rows: Iterable) -> Iterator[Cells]:

@@ -21,6 +21,7 @@ MAX_BYTES = 500_000_000  # in a file once it is unpacked, or in a folder
 MAX_ROWS = 2_000_000  # with MAX_BYTES, as many as can be read and split in 4 GB
 MAX_LINE = 20_000_000  # characters
 BLOCK = 2**16  # bytes read at a time
+TABLES = {".csv", ".tsv", ".jsonl", ".parquet"}
 
 # How a file starts that skim doesn't read, and what to do about it.
 OTHER_FORMATS = {

@@ -11,9 +11,10 @@ import skim
 from .columns import Table, Wanted
 from .delimited import read_delimited
 from .files import Lines, counted, open_bytes, suffix_of, within_limits
-from .folders import read_folder, say_if_shards_are_missing
+from .folders import read_folder
 from .json_lines import ONE_TO_A_LINE, read_json_lines
 from .parquet import is_parquet, read_parquet
+from .shards import NUMBERED
 
 JSON_ARRAY = re.compile(
     r"""\s*\[\s*(?:
@@ -32,8 +33,9 @@ def read_table(name: str, encoding: str, wanted: list[Wanted], purpose: str) -> 
         return read_folder(Path(path), encoding, wanted, purpose)
     start, blocks = open_bytes(name)
     if is_parquet(start):
-        say_if_shards_are_missing([Path(name)])
-        return read_parquet(blocks, name, wanted)
+        if (shard := NUMBERED.match(Path(name).name)) and int(shard["total"]) > 1:
+            skim.say(f"{name}: reading only 1 of the {int(shard['total'])} shards. To read them all, name their folder")
+        return read_parquet(blocks, name, wanted, {})
     return read_lines(Lines(blocks, name, encoding), wanted)
 
 
@@ -41,7 +43,7 @@ def texts_as_they_come(encoding: str, text_column: Wanted) -> Iterator[list[str]
     """The texts of standard input. A batch ends where the next line has yet to be read."""
     start, blocks = open_bytes("-", is_endless=True)
     if is_parquet(start):  # whose index is at its end
-        table = read_parquet(counted(blocks, "-"), "-", [text_column])
+        table = read_parquet(counted(blocks, "-"), "-", [text_column], {})
         yield [text for (text,) in within_limits(table.rows, "-")]
         return
     lines = Lines(blocks, "-", encoding, is_endless=True)

@@ -16,7 +16,8 @@ def is_parquet(start: bytes) -> bool:
     return start.startswith((b"PAR1\x15", b"PAR1\x00"))  # a text may start with PAR1, but not with what follows it
 
 
-def read_parquet(blocks: Iterable[bytes], name: str, wanted: list[Wanted]) -> Table:
+def read_parquet(blocks: Iterable[bytes], name: str, wanted: list[Wanted], partition: dict[str, str]) -> Table:
+    """The `partition` has the columns that the file's folders give, with the value of each."""
     with skim.refusing(f"{name} is Parquet, which needs pyarrow", "pip install pyarrow", ImportError):
         import pyarrow.parquet  # it is slow to import, and no other format needs it
 
@@ -26,7 +27,9 @@ def read_parquet(blocks: Iterable[bytes], name: str, wanted: list[Wanted]) -> Ta
 
     with refusing_damage():
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(b"".join(blocks)))
-        schema = file.schema_arrow
+        stored = file.schema_arrow
+    added = [(key, pyarrow.string()) for key in partition if key not in stored.names]  # polars stores them as well
+    schema = pyarrow.schema([*stored, *added], stored.metadata)
     header = [key.strip() for key in schema.names]
     columns = choose_columns(header, wanted, name)
     keys = [schema.names[column] for column in columns]
@@ -37,12 +40,13 @@ def read_parquet(blocks: Iterable[bytes], name: str, wanted: list[Wanted]) -> Ta
 
     def rows() -> Iterator[Cells]:
         with refusing_damage():
-            for batch in file.iter_batches(BATCH, columns=keys):
-                for row in batch.to_pylist():
+            for batch in file.iter_batches(BATCH, columns=[key for key in keys if key in stored.names]):
+                for values in batch.to_pylist():
+                    row = partition | values
                     yield tuple(cell_of(row[key]) for key in keys)
 
     table = Table(rows(), names_taken(header, columns, wanted, name))
-    if len(keys) > 1 and pyarrow.types.is_integer(schema.field(keys[1]).type):
+    if len(keys) > 1 and (keys[1] not in stored.names or pyarrow.types.is_integer(schema.field(keys[1]).type)):
         table.class_names = class_names(schema.metadata, keys[1])
     if table.class_names:
         table.rows = with_class_names(table.rows, table.class_names, name)

@@ -1,7 +1,6 @@
 """JSON Lines: an object to a line, whose keys are the columns."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import skim
@@ -16,36 +15,29 @@ ONE_TO_A_LINE = 'write one JSON object to a line, as pandas does with to_json(or
 
 def read_json_lines(lines: Lines, wanted: list[Wanted]) -> Table:
     """Goes through the lines twice, for the keys and then for the values, so that only the wanted ones are kept."""
-    keys, twins = survey(lines, wanted)
-    header = [key.strip() for key in keys]
+    header = keys_in(lines, wanted)
     columns = choose_columns(header, wanted, lines.name)
 
     def rows() -> Iterator[Cells]:
         for where, record in records(lines, lines.name):
-            yield () if record is None else tuple(cell(record, keys[column], twins, where) for column in columns)
+            yield () if record is None else tuple(cell(record, header[column], where) for column in columns)
 
     return Table(rows(), names_taken(header, columns, wanted, lines.name))
 
 
-def survey(lines: Lines, wanted: list[Wanted]) -> tuple[list[str], set[str]]:
-    """A key for each column, and the twins: `text` and `Text` are one column, unless some line has both."""
-    plain: dict[str, str] = {}  # each key, folded
-    twins: set[str] = set()
+def keys_in(lines: Lines, wanted: list[Wanted]) -> list[str]:
+    """Each column's first spelling: `text` and `Text` are one column, as after joining two exports."""
+    spellings: dict[str, str] = {}
     for where, record in records(lines.ahead(), lines.name):
         if not record:
             continue
-        if not plain and is_a_whole_table(dict(record)):
+        if not spellings and is_a_whole_table(dict(record)):
             raise skim.SkimError(f"{where} is a whole table in one JSON object: {ONE_TO_A_LINE}")
-        own = {key: folded(key) for key, _ in record}
-        plain |= own
-        if len(set(own.values())) < len(own):
-            twins.update(name for name, count in Counter(own.values()).items() if count > 1)
-        if lines.is_endless and wanted[0].candidates(list(plain)):  # the rest may never come
+        for key, _ in record:
+            spellings.setdefault(folded(key), key.strip())
+        if lines.is_endless and wanted[0].candidates(list(spellings.values())):  # the rest may never come
             break
-    first_spelling: dict[str, str] = {}
-    for key, name in plain.items():
-        first_spelling.setdefault(key if name in twins else name, key)
-    return list(first_spelling.values()), twins
+    return list(spellings.values())
 
 
 def is_a_whole_table(record: dict[str, object]) -> bool:
@@ -74,11 +66,9 @@ def records(lines: Iterable[str], name: str) -> Iterator[tuple[str, Record | Non
         yield where, record
 
 
-def cell(record: Record, key: str, twins: set[str], where: str) -> str:
-    values = [value for other, value in record if other == key]
-    if not values and folded(key) not in twins:  # spelt another way, as after joining two exports
-        values = [value for other, value in record if folded(other) == folded(key)]
-    skim.require(len(values) < 2, f"{where} has the key {key!r} twice: keep one")
+def cell(record: Record, key: str, where: str) -> str:
+    values = [value for other, value in record if folded(other) == folded(key)]
+    skim.require(len(values) < 2, f"{where} has the key {key!r} twice, whatever its case: rename one")
     value = values[0] if values else None
     if isinstance(value, str):
         return value.strip()

@@ -299,10 +299,7 @@ def test_plain_text_and_a_lone_column_need_no_remembered_name(capsys):
 # ---- Twin names --------------------------------------------------------------------------------------------------
 
 
-@pytest.mark.parametrize("content", [
-    "text,Text\nbody,title", "Text,text\ntitle,body",
-    '{"text": "body", "Text": "title"}', '{"Text": "title", "text": "body"}',
-])  # fmt: skip
+@pytest.mark.parametrize("content", ["text,Text\nbody,title", "Text,text\ntitle,body"])
 def test_of_twin_names_the_exact_one_wins(content):
     assert read(content, kinds=["text"]) == [["body"]]
     assert read(content, kinds=["text"], text_column="Text") == [["title"]]
@@ -312,19 +309,19 @@ def test_of_twin_names_the_exact_one_wins(content):
 
 @pytest.mark.parametrize("content, message", [
     ("Text,TEXT\na,b", "['Text', 'TEXT']"),
-    ('{"Text": "a", "TEXT": "b"}', "['Text', 'TEXT']"),
+    ('{"Text": "a", "TEXT": "b"}', "line 1 has the key 'Text' twice"),
     ("text,text\na,b", "['text', 'text']: give --text-column NAME or NUMBER"),
-    ('{"text": "a", "text ": "b"}', "['text', 'text']: give --text-column NAME or NUMBER"),
+    ('{"text": "a", "text ": "b"}', "line 1 has the key 'text' twice"),
     ("text,Review\na,b", "['text', 'Review']"),
     ('{"text": "a"}\n{"text": "a", "text": "b"}', "line 2 has the key 'text' twice"),
 ])  # fmt: skip
-def test_twins_of_which_neither_is_exact_are_both_named(content, message):
+def test_twins_that_cannot_be_told_apart_are_named(content, message):
     assert message in refusal(content, kinds=["text"])
 
 
-def test_two_spellings_of_a_key_are_one_column_unless_a_line_has_both():
+def test_two_spellings_of_a_key_are_one_column_and_a_line_may_not_have_both():
     assert read('{"Text": "a"}\n{"TEXT ": "b", "id": 1, "id": 2}', kinds=["text"]) == [["a"], ["b"]]
-    assert read('{"Text": "title"}\n{"text": "b", "Text": "title"}', kinds=["text"]) == [[""], ["b"]]
+    assert "line 2 has the key" in refusal('{"Text": "title"}\n{"text": "b", "Text": "title"}', kinds=["text"])
 
 
 # ---- The cost of JSON Lines --------------------------------------------------------------------------------------

@@ -1,11 +1,9 @@
 """Which of a user's rows are for training, validation and testing, and in what order."""
 
 import hashlib
-import heapq
 import itertools
 import random
 from collections import Counter
-from collections.abc import Iterator
 
 import skim
 
@@ -43,19 +41,14 @@ def fair_order(rows: skim.Rows, digests: Digests) -> skim.Rows:
     # Labels of one size take turns, or else all those with a single row would meet in the middle.
     labels_of_size = Counter(len(group) for group in by_label.values())
     turn: Counter[int] = Counter()
-    spreads = []
+    placed = []  # each label's rows have even places from 0 to 1
     for group in by_label.values():
         size = len(group)
         offset = (turn[size] + 0.5) / labels_of_size[size]
         turn[size] += 1
-        spreads.append(spread(group, offset))
-    return [row for _, row in heapq.merge(*spreads)]
-
-
-def spread(rows: skim.Rows, offset: float) -> Iterator[tuple[float, tuple[str, str]]]:
-    """Each row with its place. The places are even from 0 to 1."""
-    for index, row in enumerate(rows):
-        yield (index + offset) / len(rows), row
+        for index, row in enumerate(group):
+            placed.append(((index + offset) / size, row))
+    return [row for _, row in sorted(placed)]
 
 
 def shuffled(rows: skim.Rows, digests: Digests) -> skim.Rows:

@@ -170,6 +170,7 @@ def test_the_training_split_is_read_whole_and_alone(train, others):
     (["train-00000-of-00001", "train-00001-of-00002"], "several sets"),
     (["train-0-of-2-9f3a", "train-0-of-2-77bc"], "several sets"),
     (["train-0-of-1", "old/train-0-of-1"], "several sets"),
+    (["0-of-2", "1-of-2", "2-of-2"], "several sets"),
     (["train", "train-0-of-1"], "several sets"),
     (["train-0-of-3", "train-2-of-3", "test-0-of-1"], "only 2 of the 3 shards"),
     (["year=1/0-of-2", "year=2/1-of-2"], "only 1 of the 2 shards"),

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import skim
 
+from ..terminal import say
 from .columns import Table, Wanted
 from .delimited import read_delimited
 from .files import Lines, counted, open_bytes, suffix_of, within_limits
-from .folders import read_folder, say_if_shards_are_missing
+from .folders import read_folder
 from .json_lines import ONE_TO_A_LINE, read_json_lines
 from .parquet import is_parquet, read_parquet
+from .shards import NUMBERED
 
 JSON_ARRAY = re.compile(
     r"""\s*\[\s*(?:
@@ -32,16 +34,17 @@ def read_table(name: str, encoding: str, wanted: list[Wanted], purpose: str) -> 
         return read_folder(Path(path), encoding, wanted, purpose)
     start, blocks = open_bytes(name)
     if is_parquet(start):
-        say_if_shards_are_missing([Path(name)])
-        return read_parquet(b"".join(blocks), name, wanted)
-    return read_lines(Lines(blocks, name, encoding, is_endless=False), wanted)
+        if (shard := NUMBERED.match(Path(name).name)) and int(shard["total"]) > 1:
+            say(f"{name}: reading only 1 of the {int(shard['total'])} shards. To read them all, name their folder")
+        return read_parquet(blocks, name, wanted, {})
+    return read_lines(Lines(blocks, name, encoding), wanted)
 
 
 def texts_as_they_come(encoding: str, text_column: Wanted) -> Iterator[list[str]]:
     """The texts of standard input. A batch ends where the next line has yet to be read."""
     start, blocks = open_bytes("-", is_endless=True)
     if is_parquet(start):  # whose index is at its end
-        table = read_parquet(b"".join(counted(blocks, "-")), "-", [text_column])
+        table = read_parquet(counted(blocks, "-"), "-", [text_column], {})
         yield [text for (text,) in within_limits(table.rows, "-")]
         return
     lines = Lines(blocks, "-", encoding, is_endless=True)

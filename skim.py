@@ -1037,7 +1037,7 @@ class WordCNN(nn.Module):
 
 
 def vocabulary_of(texts: Iterable[list[str]]) -> list[str]:
-    """From each text's words: the commonest, in alphabetical order. One that occurs in a single text teaches nothing."""
+    """From each text's words: the commonest, in alphabetical order. One in a single text teaches nothing."""
     texts_with: Counter[str] = Counter()
     for words in texts:
         texts_with.update(set(words))
@@ -1341,8 +1341,12 @@ def tidy(text: str) -> str:
 
 def key_of(text: str) -> int:
     """One number for all the texts that differ only in case, spacing or punctuation."""
-    bare = tidy(text).casefold().translate(PUNCTUATION) or tidy(text)
-    return int.from_bytes(hashlib.sha256(bare.encode()).digest()[:7])
+    bare = tidy(text).casefold().translate(PUNCTUATION)
+    return hash_of(bare or tidy(text))
+
+
+def hash_of(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 
 
 def tokenised(agent: Agent, rows: Rows, limit: int | None) -> list[Example]:

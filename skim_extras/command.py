@@ -13,7 +13,7 @@ def main(argv: list[str] | None = None) -> None:
     with as_a_command():
         flags = skim.parse_flags(Config, argv)
         config = Config(**flags)
-        if config.load or config.predict:
+        if flags.keys() & {"load", "predict", "watch"}:
             use_saved_run(flags)
         else:
             refuse_idle_flags(flags, config)

@@ -42,6 +42,7 @@ class Config(Settings):
     load: str = flag(None, "the folder of a saved run, to predict with or to test (default: train)")
     predict: str = flag(None, "with --load, a file of texts, or - for stdin (default: none)")
     explain: bool = flag(False, "with --predict, add each step of the reading")
+    watch: str = flag(None, "with --load, a text to see it read (default: none)")
     test_file: str = flag(None, "labelled texts to test on (default: a seventh of the --dataset file)")
 
     finetune: bool = flag(False, "train the encoder too, before REINFORCE", group="fine-tuning")

@@ -3,11 +3,16 @@
 import io
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import skim
+
+# torch has no one class for this. These are its words on GPUs, on Linux and macOS, on Windows, and from C++.
+OUT_OF_MEMORY = "out of memory|ALLOC_FAILED|can't allocate memory|not enough memory|bad[_ ]alloc"
 
 
 def say(message: str) -> None:
@@ -23,6 +28,15 @@ def show(title: str, text: str, lines: int = 8) -> None:
     skim.show(title, printable(text), lines)
 
 
+def program() -> str:
+    """The command that starts this very script, which may be a student's copy or an installed one."""
+    script = Path(skim.__file__)
+    if script.parent.name in ("site-packages", "dist-packages"):
+        return "skim"
+    is_here = script.parent == Path.cwd()
+    return printable(shlex.join(["python", script.name if is_here else str(script)]))
+
+
 @contextmanager
 def as_a_command() -> Iterator[None]:
     """Inside, a mistake exits with 2 and a line that says why."""
@@ -31,8 +45,13 @@ def as_a_command() -> Iterator[None]:
         yield
     except BrokenPipeError:  # whoever was reading has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (skim.SkimError, OSError, MemoryError) as error:
-        say(str(error) or "out of memory: try fewer or shorter texts")
+    except (skim.SkimError, OSError) as error:
+        say(str(error))
+        sys.exit(2)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(OUT_OF_MEMORY, str(error)):
+            raise
+        say("out of memory: try a smaller --batch-size, fewer or shorter texts or, on a GPU, --device cpu")
         sys.exit(2)
     except KeyboardInterrupt:
         sys.unraisablehook = lambda _: None  # a progress bar that was only half made would complain as it goes

@@ -1,11 +1,11 @@
 """The CNN's words in every script, and the hashes by which a saved run knows words and texts without holding them."""
 
 import functools
-import hashlib
 import re
 import unicodedata
 
 import skim
+from skim import hash_of
 
 # skim's pattern for words is written for ASCII. So it is given the text with a stand-in for every other character.
 MARK, JOINER, SPACELESS, EMOJI, HALF_A_FLAG = "μζχεφ"  # letters, so that a word runs on through a mark or a joiner
@@ -58,10 +58,6 @@ def stand_in(character: str) -> str:
     return {"’": "'", "\N{MINUS SIGN}": "-", "\u200c": JOINER, "\u200d": JOINER}.get(character, "$" if is_sign else " ")
 
 
-def hash_of(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:7])
-
-
 def digest(text: str) -> int:
     """One number for all the texts that differ only in case, spacing or ordinary punctuation. Signs count."""
     text = skim.tidy(text)
@@ -78,3 +74,8 @@ class HashedWords(dict[int, int]):
 
     def get(self, word: str, default: int) -> int:  # type: ignore[override]
         return super().get(self.hash_of_word(word), default)
+
+
+def rows_by_hash(ids: dict) -> dict[int, int]:
+    """A CNN's `ids` as a saved run holds them. Those of a loaded one are so already."""
+    return {word if isinstance(word, int) else hash_of(word): row for word, row in ids.items()}

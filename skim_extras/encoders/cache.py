@@ -13,7 +13,7 @@ from torch import Tensor
 import skim
 from skim import Chunk
 
-from .checks import traits_of
+from .checks import instructions_of, traits_of
 from .pretrained import Pretrained
 from .private import private_file
 
@@ -36,6 +36,7 @@ class Cache(dict[Chunk, Tensor]):
         super().__init__()
         encoder = extractor.encoder
         made_from = [extractor.fingerprint, str(encoder.dtype), traits_of(extractor.tokenizer, encoder)]
+        made_from.append(instructions_of(extractor.encode.__code__))
         self.path = private_file("vectors", made_from, ".sqlite")
         with self.refusing():
             self.path.touch(0o600)  # SQLite gives its journal the same mode

@@ -9,12 +9,12 @@ import torch
 from torch import nn
 
 import skim
-from skim import Agent, Data, SkimError, refusing, require
+from skim import Agent, Data, Figures, SkimError, refusing, require
 
 from ..helpers import write_whole
 from ..terminal import say
 from . import tuning
-from .checks import traits_of
+from .checks import instructions_of, traits_of
 from .private import private_file
 
 DECIDING = ("chunk_size", "seed", "precision")  # the settings that fine-tuning feels
@@ -33,12 +33,17 @@ def finetune_once(agent: Agent, data: Data) -> None:
     start = [extractor.fingerprint, traits_of(extractor.tokenizer, extractor.encoder)]
     parts = [type(extractor).__name__, len(agent.labels)]
     how = [*tuning.RECIPE, *(getattr(agent.config, name) for name in DECIDING)]
-    path = private_file("finetuned", [start, parts, lessons, how], ".pt")
+    path = private_file("finetuned", [start, parts, lessons, how, instructions_of(extractor.encode.__code__)], ".pt")
     if path.exists():
         head = resume(agent, path)
     else:
-        head = tuning.tune(agent, examples)
-        keep(agent, head, path)
+        halfway = path.with_suffix(".halfway")
+        so_far = read_archive(halfway, "delete it") if halfway.exists() else None
+        head = tuning.tune(agent, examples, so_far, lambda progress: keep(progress, halfway))
+        keep(
+            {"fingerprint": extractor.fingerprint, "extractor": extractor.state_dict(), "head": head.state_dict()}, path
+        )
+        halfway.unlink(missing_ok=True)
     tuning.adopt(agent, head)
 
 
@@ -54,9 +59,7 @@ def resume(agent: Agent, path: Path) -> nn.Linear:
     return head
 
 
-def keep(agent: Agent, head: nn.Linear, path: Path) -> None:
-    extractor = agent.extractor
-    kept = {"fingerprint": extractor.fingerprint, "extractor": extractor.state_dict(), "head": head.state_dict()}
+def keep(kept: Figures, path: Path) -> None:
     content = io.BytesIO()
     torch.save(kept, content)
     try:

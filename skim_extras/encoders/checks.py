@@ -4,6 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import CodeType
 from typing import Any
 
 import torch
@@ -60,6 +61,12 @@ def traits_of(tokenizer: Any, encoder: Any) -> dict[str, str]:
     special = [tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id]
     traits["tokenizer"] = hashlib.sha256(json.dumps([vocabulary, special, cut]).encode()).hexdigest()[:16]
     return traits
+
+
+def instructions_of(code: CodeType) -> list[Any]:
+    """What a function does. So an edited copy of skim.py doesn't get the original's vectors."""
+    values = [instructions_of(value) if isinstance(value, CodeType) else repr(value) for value in code.co_consts]
+    return [code.co_code.hex(), code.co_names, values]
 
 
 def changed_traits(then: dict[str, str], now: dict[str, str]) -> list[str]:

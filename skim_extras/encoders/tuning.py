@@ -1,6 +1,7 @@
 """Fine-tuning: what of an encoder, and of each text, a laptop can afford to train, and the one epoch that does it."""
 
 import random
+from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import skim
-from skim import Agent, Chunk, Data, Example, require
+from skim import Agent, Chunk, Data, Example, Figures, require
 
 from ..building import custom_parts
 from ..helpers import update
@@ -25,6 +26,8 @@ HEAD_RATE = 1e-3
 WARM_UP = 0.06  # the share of the updates over which the rates rise. Then they fall in a line to 0.
 SPECIMENS = 512  # texts, whose chunks give the mean and the spread of the vectors
 RECIPE = [TOKENS, LAYERS, BATCH_SIZE, RATE, HEAD_RATE, WARM_UP, SPECIMENS]  # all of them: a kept encoder goes by these
+KEEP_EVERY = 500  # updates, which is the most that a kill can cost
+Keeper = Callable[[Figures], None]
 
 
 class Lesson(NamedTuple):
@@ -43,8 +46,11 @@ def examples_for(data: Data) -> list[Example]:
     return data.get("finetune") or skim.share_out(data["train"])[0]
 
 
-def tune(agent: Agent, examples: list[Example]) -> nn.Linear:
-    """Trains the encoder under a linear head, and freezes it. Gives the head, for the mean of a text's vectors."""
+def tune(agent: Agent, examples: list[Example], so_far: Figures | None = None, keep: Keeper | None = None) -> nn.Linear:
+    """Trains the encoder under a linear head, and freezes it. Gives the head, for the mean of a text's vectors.
+
+    Now and then `keep` is given the progress, from which a later call can carry on if it gets that as `so_far`.
+    """
     extractor = agent.extractor
     kind = type(extractor).__name__
     require(is_pretrained(extractor), f"only a pretrained extractor can be fine-tuned, and not a {kind}")
@@ -54,7 +60,7 @@ def tune(agent: Agent, examples: list[Example]) -> nn.Linear:
         lessons = lessons_from(examples, agent.config.chunk_size)
         centre(extractor, lessons[:64])
         head = new_head(agent)
-        one_epoch(extractor, head, lessons)
+        one_epoch(extractor, head, lessons, so_far, keep)
     extractor.fingerprint = fingerprint_of(extractor.encoder)
     extractor.freeze()
     standardise(extractor, head, lessons[:SPECIMENS])
@@ -65,18 +71,26 @@ def new_head(agent: Agent) -> nn.Linear:
     return nn.Linear(agent.extractor.width, len(agent.labels)).to(agent.config.device)
 
 
-def one_epoch(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -> None:
+def one_epoch(
+    extractor: Pretrained, head: nn.Linear, lessons: list[Lesson], so_far: Figures | None, keep: Keeper | None
+) -> None:
+    layers = top_layers(extractor.encoder)
     encoder_rate = RATE * BERT_WIDTH / extractor.width
-    optimizer = skim.adam({top_layers(extractor.encoder): encoder_rate, head: HEAD_RATE})
+    optimizer = skim.adam({layers: encoder_rate, head: HEAD_RATE})
     batches = [lessons[start : start + BATCH_SIZE] for start in range(0, len(lessons), BATCH_SIZE)]
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: share_of_rate(done, len(batches)))
+    changing: Figures = {"layers": layers, "head": head, "optimizer": optimizer, "schedule": schedule}
+    for name, state in (so_far or {}).items():
+        changing[name].load_state_dict(state)
     hits: list[bool] = []  # each from before the text was learned from
-    bar = skim.progress_bar(batches, "fine-tuning")
+    bar = skim.progress_bar(batches[schedule.last_epoch :], "fine-tuning")  # the schedule counts the updates
     for batch in bar:
         logits = verdicts(extractor, head, batch)
         labels = torch.tensor([lesson.label for lesson in batch], device=logits.device)
         update(optimizer, F.cross_entropy(logits, labels))
         schedule.step()
+        if keep and schedule.last_epoch % KEEP_EVERY == 0:
+            keep({name: part.state_dict() for name, part in changing.items()})
         hits = (hits + (logits.argmax(1) == labels).tolist())[-1000:]
         bar.set_postfix_str(f"{fmean(hits):.1%} of the last {len(hits):,} texts", refresh=False)
 

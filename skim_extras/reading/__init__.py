@@ -1,7 +1,7 @@
 """From a user's file or folder, or a program's rows, to the rows that a run trains on, tests on or predicts."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import skim
@@ -41,7 +41,9 @@ def training_splits(config: Config, rows: Iterable | None) -> tuple[dict[str, sk
     return splits, table.columns
 
 
-def rows_to_test(config: Config, labels: list[str], columns: Columns, trained_on: set[int]) -> tuple[skim.Rows, int]:
+def rows_to_test(
+    config: Config, labels: list[str], columns: Columns, trained_on: set[int], digest_of: Callable[[str], int] = digest
+) -> tuple[skim.Rows, int]:
     """The rows of the --test-file that are new to a run, in a fair order, and how many others it has."""
     name = config.test_file
     with enough_memory(name):
@@ -50,7 +52,7 @@ def rows_to_test(config: Config, labels: list[str], columns: Columns, trained_on
         if are_class_numbers(labels, columns, table, is_saved=bool(config.load)):
             rows = as_class_numbers(rows, table.class_names, name)
         rows = with_known_labels(rows, labels, name)
-        digests = {text: digest(text) for text, _ in rows}
+        digests = {text: digest_of(text) for text, _ in rows}
         new = unseen(rows, digests, trained_on, name)
         if not config.load:
             warn_of_labels(labels, new)

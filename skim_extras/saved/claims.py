@@ -2,10 +2,11 @@
 
 import itertools
 import os
+import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, SoftFileLock
 
 from skim import refusing, require
 
@@ -15,20 +16,38 @@ def claim_folder(out: str | None, dataset: str) -> tuple[Path, ExitStack]:
     for number in itertools.count(1):
         folder = Path(os.path.expanduser(out or f"runs/{Path(dataset).stem}-{number}"))
         claim = ExitStack()
-        lock = FileLock(folder / ".claim", thread_local=False)  # the system lifts it if this run is killed
-        with refusing(f"can't write to {folder}", "choose another --out", OSError), suppress(TimeoutError):
-            if not holds_a_run(folder):
-                folder.mkdir(parents=True, exist_ok=True)
-                claim.enter_context(lock.acquire(blocking=False))
-        if lock.is_locked and not holds_a_run(folder):  # asked again, since another run may just have saved there
-            break
+        with refusing(f"can't write to {folder}", "choose another --out", OSError):
+            if not holds_a_run(folder) and take(folder, claim) and not holds_a_run(folder):  # one may just have saved
+                break
         claim.close()
-        problem = "already holds a run" if holds_a_run(folder) else "is in use by another run"
+        problem = "already holds a run" if holds_a_run(folder) else "is in use by another run, which made its .claim"
         require(not out, f"{folder} {problem}: choose another --out")
     for name in "model", "result":  # what a killed run had half written
         for part in folder.glob(f"{name}.[0-9]*.part"):
             part.unlink()
     return folder, claim
+
+
+def take(folder: Path, claim: ExitStack) -> bool:
+    """Locks the folder, if no other run has. Where the file system has locks, it lifts this one after a kill."""
+    folder.mkdir(parents=True, exist_ok=True)
+    kind = FileLock if has_locks(folder) else SoftFileLock  # which is a file that only one run can make
+    lock = kind(folder / ".claim", thread_local=False)
+    with suppress(TimeoutError):
+        claim.enter_context(lock.acquire(blocking=False))
+    return lock.is_locked
+
+
+def has_locks(folder: Path) -> bool:
+    """Some network file systems have none, and filelock may report that as a lock that is taken."""
+    probe = folder / f".probe-{uuid.uuid4().hex}"
+    try:
+        with FileLock(probe).acquire(blocking=False):
+            return True
+    except (OSError, NotImplementedError):
+        return False
+    finally:
+        probe.unlink(missing_ok=True)
 
 
 def release(folder: Path, claim: ExitStack) -> None:

@@ -1,10 +1,11 @@
 """Opens model.pt in any of its formats, and checks it against the parts that it is loaded with."""
 
+import itertools
 import os
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 import skim
 from skim import Agent, Environment, Figures, refusing, require
@@ -14,12 +15,14 @@ from ..encoders.checkpoints import read_archive
 from ..encoders.checks import changed_traits, traits_of, unpack_encoder
 from ..encoders.pretrained import Pretrained, is_pretrained
 from ..settings import Config
-from ..words import CNN
+from ..words import CNN, HashedWords
 from . import earlier
 from .saving import BORROWED, FORMAT
 
-RECORD = ("columns", "trained_on")  # what an agent carries from file to file
-EARLIER_RECORD = ("network", "tokeniser", "vocabulary", "custom")  # and what skim.save can't tell of an earlier one
+RECORD = ("columns", "trained_on", "leaning")  # what an agent carries from file to file
+EARLIER_RECORD = ("network", "tokeniser", "custom")  # and what skim.save can't tell of an earlier one
+NETWORKS = {1: 1, 2: 1, 3: 1, 4: 2, 5: 3}  # by format, for a run that wasn't saved again
+TOKENISERS = {1: 1, 2: 2, 3: 2, 4: 2, 5: 3}
 
 
 def load(
@@ -40,7 +43,7 @@ def load(
     for part, kind in saved["custom"].items():
         argument = f"{part}={kind}" if part == "environment" else f"{part}={kind}(...)"
         require(given[part] is not None, f"{path} has a custom {part}: load it with skim.load(folder, {argument})")
-    if precision == "auto" and saved["config"]["precision"] == "float32":
+    if precision == "auto" and saved["config"].get("precision") != "bfloat16":
         precision = "float32"  # only a run that was trained in bfloat16 predicts in it
     config = Config(**saved["config"] | {"device": device, "precision": precision}).resolved()
 
@@ -56,14 +59,16 @@ def read_model(path: Path) -> Figures:
     saved = read_archive(path, remedy)
     require(isinstance(saved, dict) and isinstance(saved.get("format"), int), f"can't load {path}: {remedy}")
     require(saved["format"] <= FORMAT, f"{path} was saved by a newer skim: install that one")
-    require(saved.keys() >= {"config", "labels", "weights"} and saved["weights"], f"can't load {path}: {remedy}")
+    is_whole = saved["format"] in NETWORKS and saved.keys() >= {"config", "labels"} and saved.get("weights")
+    require(is_whole, f"can't load {path}: {remedy}")
     absent: Figures = {
-        "network": 1 if saved["format"] < 4 else 2,
-        "tokeniser": 1 if saved["format"] == 1 else 2,
+        "network": NETWORKS[saved["format"]],
+        "tokeniser": TOKENISERS[saved["format"]],
         "vocabulary": [],
         "custom": {},
         "columns": columns_by_flags(saved["config"]),
         "trained_on": torch.tensor([]),
+        "leaning": torch.tensor(0.0),
         "encoder": "",
         "encoder_traits": {},
         "encoder_files": {},
@@ -93,36 +98,26 @@ def untrained(
 ) -> Agent:
     """A network of the run's shape, from the caller's parts where there are any."""
     if extractor is None and config.extractor == "cnn":
-        sort_vocabulary(saved)
-        cnn = earlier.FirstCNN if saved["tokeniser"] == 1 else CNN
-        extractor = cnn(saved["vocabulary"])
+        extractor = CNN(saved["vocabulary"])
     elif extractor is None:
         files = saved["encoder_files"]
         extractor = Pretrained(config, unpack_encoder(files) if files else None)
     agent = build_agent([], saved["labels"], config, extractor, memory, environment)
-    if saved["network"] == 1:
-        return earlier.Agent(agent.extractor, agent.memory, agent.labels, config, environment)
+    if saved["format"] >= 5 and saved["vocabulary"]:  # it lists hashes, in the order of the embedding's rows
+        agent.extractor.ids = HashedWords(zip(saved["vocabulary"], itertools.count(1)))
+    if is_earlier(saved):
+        return earlier.make_earlier(agent, saved["network"], saved["tokeniser"])
     return agent
 
 
-def sort_vocabulary(saved: Figures) -> None:
-    """Before format 4, rare words stood in the order of their sentences. A run that is saved again must not show it."""
-    words = saved["vocabulary"]
-    order = sorted(range(len(words)), key=words.__getitem__)
-    table = saved["weights"].get("extractor.embedding.weight")
-    if table is not None and len(table) == len(words) + 1:  # else the run doesn't fit, and is refused later
-        saved["vocabulary"] = [words[i] for i in order]
-        saved["weights"]["extractor.embedding.weight"] = table[[0, *(i + 1 for i in order)]]  # 0 is any other word
+def is_earlier(saved: Figures) -> bool:
+    return saved["network"] < NETWORKS[FORMAT]
 
 
 def restore(agent: Agent, saved: Figures, path: Path) -> None:
     """Gives the untrained network all that the run learned and remembers."""
     extractor = agent.extractor
-    weights: dict[str, Tensor] = saved["weights"]
-    if saved["format"] < 4:
-        weights = earlier.renamed(weights, agent)
-    if "classifier_policy.offsets" in weights:
-        weights["classifier_policy.direct.bias"] += weights.pop("classifier_policy.offsets")
+    weights = earlier.renamed(saved["weights"], saved["format"])
     if is_pretrained(extractor) and not extractor.is_tuned:
         check_unchanged(extractor, saved, path)
         weights = extractor.encoder.state_dict(prefix=BORROWED) | weights
@@ -132,7 +127,7 @@ def restore(agent: Agent, saved: Figures, path: Path) -> None:
     if is_pretrained(extractor) and not extractor.is_frozen:
         extractor.fingerprint = saved["encoder"] or extractor.fingerprint  # of the weights before they were rounded
         extractor.freeze()
-    names = RECORD + EARLIER_RECORD if saved["network"] == 1 else RECORD
+    names = RECORD + EARLIER_RECORD if is_earlier(saved) else RECORD
     agent.record = {name: saved[name] for name in names}
 
 

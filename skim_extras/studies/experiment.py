@@ -26,14 +26,13 @@ from ..helpers import write_whole
 from ..saved.claims import claim_folder, release
 from ..saved.saving import save
 from ..settings import Config
-from ..terminal import printable
 from . import rare, rules
 from .corpus import Corpus, digests_learned, gather
 from .outcomes import evaluate, read_whole, score
-from .report import majority, report
+from .report import majority, report, show_next
 
 STAGE_2 = {"reward", "alpha", "gamma", "baseline", "entropy", "epochs", "batch_size", "seed", "out"}
-OF_THE_AGENT = {"agent", "whole", "baselines", "returns", "majority", "curve", "confidence_curve"}  # in a result
+OF_THE_AGENT = {"agent", "untrained", "whole", "baselines", "returns", "majority", "curve", "confidence_curve"}
 
 
 def run(
@@ -57,7 +56,7 @@ def run(
             report(experiment.result, experiment.agent, experiment.data["test"])
         finally:  # even if nobody is reading the report
             experiment.save()
-    print(f"\nSaved in {printable(str(experiment.folder))}")
+    show_next(experiment.result)
     return experiment.result
 
 
@@ -87,6 +86,7 @@ class Experiment:
             self.data = {split: to_examples(self.untrained, rows) for split, rows in corpus.splits.items()}
             trained_on = torch.tensor(sorted(digests_learned(corpus)))  # for later tests to leave out
         self.untrained.record = {"trained_on": trained_on, "columns": columns}
+        self.untrained.record["leaning"] = rare.leaning(self.data["train"], len(corpus.labels))
         counts = Counter(label for split in corpus.splits.values() for _, label in split)
         self.result: Figures = {
             "config": asdict(config),
@@ -121,7 +121,7 @@ class Experiment:
     def train_agent(self, objective: Objective | None = None) -> None:
         self.require_step("reader", "train_reader")
         self.forget_agent()
-        agent = skim.twin(self.untrained if self.config.cold_start else self.reader)
+        agent = skim.twin(self.start())
         agent.curve = self.reader.curve
         with self.timing("train"):
             history = skim.train_agent(agent, rare.with_rare_repeated(self.data), objective)
@@ -129,6 +129,10 @@ class Experiment:
         self.result["curve"] = agent.curve
         self.result["custom"] = custom_parts(agent) | ({"objective": name_of(objective)} if objective else {})
         self.agent = agent
+
+    def start(self) -> skim.Agent:
+        """The agent before REINFORCE."""
+        return self.untrained if self.config.cold_start else self.reader
 
     def compare(self, split: str) -> Figures:
         """The agent and the rules on any split. Choose settings on "validation", and test once."""
@@ -139,8 +143,11 @@ class Experiment:
         wholes = read_whole(self.reader, examples)
         on_validation = read_whole(self.reader, self.data["validation"])
         figures["agent"]["recalls"] = score(outcomes, examples, self.agent.labels)["recalls"]
+        with skim.seeded(self.config):
+            before = evaluate(self.start(), examples, choose=skim.sample)
         return figures | {
-            "baselines": rules.accuracies_of_rules(self.reader, examples, outcomes, wholes),
+            "untrained": score(before, examples),
+            "baselines": rules.accuracies_of_rules(self.reader, examples, outcomes, wholes, self.data["validation"]),
             "returns": rules.compare_returns(outcomes, wholes, on_validation),
             "confidence_curve": rules.confidence_curve(wholes, examples),
             "majority": majority(examples),
@@ -152,6 +159,8 @@ class Experiment:
 
     def save(self) -> None:
         self.require_step("agent", "train_agent")
+        if self.claim is None:  # this is a copy, and must not save over its original
+            self.folder, self.claim = claim_folder(self.config.out, self.config.dataset)
         self.result["config"]["out"] = str(self.folder)
         save(self.agent, self.folder)
         text = json.dumps(self.result, indent=1, allow_nan=False)
@@ -176,6 +185,10 @@ class Experiment:
         other.seconds = other.result["seconds"]
         other.forget_agent()
         return other
+
+    def __getstate__(self) -> Figures:
+        """For a copy, or a worker process. The claim on the folder stays with the original."""
+        return vars(self) | {"claim": None}
 
     def forget_agent(self) -> None:
         """So that no agent or figure is ever saved under settings that didn't make it."""

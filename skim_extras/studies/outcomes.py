@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import skim
-from skim import Agent, Episodes, Example, Figures, Settings
+from skim import Agent, Chooser, Episodes, Example, Figures, Settings
 
 
 class Outcome(NamedTuple):
@@ -27,9 +27,13 @@ class Outcome(NamedTuple):
 
 
 @torch.no_grad()  # nothing is learned here
-def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | None = None) -> list[Outcome]:
-    """Reads each text: by the agent's most likely actions or, if they are given, along `paths`."""
+def evaluate(
+    agent: Agent, examples: list[Example], paths: list[list[int]] | None = None, choose: Chooser | None = None
+) -> list[Outcome]:
+    """Reads each text: by the agent's most likely actions or, if they are given, along `paths` or by `choose`."""
     agent.eval()
+    # A guess leans towards a rare label. Its confidence must not, or it wouldn't be the chance of being right.
+    leaning = torch.as_tensor(agent.record.get("leaning", 0.0), device=agent.config.device)
     outcomes = {}
     for group in skim.progress_bar(skim.group_by_length(examples), "reading"):
         texts = [examples[i].tokens for i in group]
@@ -37,8 +41,10 @@ def evaluate(agent: Agent, examples: list[Example], paths: list[list[int]] | Non
         if paths:
             episodes = skim.follow(agent, texts, [paths[i] for i in group])
         else:
-            episodes = skim.rollout(agent, texts, skim.most_likely)
-        confidences, guesses = episodes.logits.softmax(2).max(2)
+            episodes = skim.rollout(agent, texts, choose or skim.most_likely)
+        guesses = episodes.logits.argmax(2)
+        chances = (episodes.logits - leaning).softmax(2)
+        confidences = chances.gather(2, guesses[:, :, None])[:, :, 0]
         returns = returns_by_ending(episodes, labels, agent.config)
         tables = [episodes.path, guesses, confidences, episodes.stops, returns, episodes.flops]  # Outcome's fields
         lists = [table.tolist() for table in tables]

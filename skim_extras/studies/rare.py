@@ -5,6 +5,7 @@ import math
 from collections import Counter
 
 import torch
+from torch import Tensor
 
 import skim
 from skim import Agent, Data, Example
@@ -20,6 +21,12 @@ def copies_of_labels(examples: list[Example]) -> dict[int, int]:
     return {label: min(10, max(1, round(root))) for label, root in roots.items()}
 
 
+def leaning(examples: list[Example], labels: int) -> Tensor:
+    """(K,) What the repeats add to each label's logit: its odds are as many times too high as it has copies."""
+    copies = copies_of_labels(examples)
+    return torch.tensor([copies.get(label, 1) for label in range(labels)]).log()
+
+
 def with_rare_repeated(data: Data) -> Data:
     """The texts for training and its validation, with those of a rare label several times over."""
     copies = copies_of_labels(data["train"])
@@ -33,17 +40,16 @@ def with_rare_repeated(data: Data) -> Data:
 @torch.no_grad()  # this measures the reader, and teaches it nothing
 def calibrate_again(reader: Agent, data: Data) -> None:
     """Chooses the temperature together with a `lift`, which times the log of a label's copies is added to its logit."""
-    copies = copies_of_labels(data["train"])
+    rarity = leaning(data["train"], len(reader.labels)).to(reader.config.device)
     repeated = with_rare_repeated(data)
     unseen = repeated["validation"]
     if len(data["validation"]) < skim.MIN_VALIDATION:  # too few to calibrate on, so the policies' texts join them
         unseen = unseen + skim.share_out(repeated["train"])[1]
-    elif max(copies.values()) == 1:
+    elif not rarity.any():
         return
     classifier = reader.classifier_policy
     classifier.temperature.fill_(1)
     logits, labels = skim.guesses_of(reader, unseen)
-    rarity = logits.new_tensor([copies.get(label, 1) for label in range(len(reader.labels))]).log()
 
     def error(choice: tuple[float, float]) -> float:
         temperature, lift = choice

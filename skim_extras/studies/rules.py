@@ -6,24 +6,27 @@ import math
 import random
 from statistics import fmean
 
+import skim
 from skim import Agent, Example, Figures
 
 from .outcomes import Outcome, evaluate, score
 
 THRESHOLDS = [1 - 0.9**k for k in range(70)] + [math.inf]  # of "sure": from 0 to nearly 1, and then never
 CURVE_STEPS = 12
+TENTHS = 10  # of a text. With its first chunk and its last, these are the places that `fitted` ranks.
 RULES = {
     "confidence": "in order, until sure",
     "first": "the first chunks",
     "spread": "evenly spaced chunks",
     "shuffled": "in random order, until sure",
     "backwards": "from the end, until sure",
+    "fitted": "best places first, until sure",
     "replay": "the agent's paths, read by stage 1's classifier",
 }
 
 
 def accuracies_of_rules(
-    reader: Agent, examples: list[Example], outcomes: list[Outcome], wholes: list[Outcome]
+    reader: Agent, examples: list[Example], outcomes: list[Outcome], wholes: list[Outcome], validation: list[Example]
 ) -> dict[str, float]:
     """Each rule's accuracy. `outcomes` are the agent's, and `wholes` the reader's on every chunk."""
     flops = fmean(outcome.flops for outcome in outcomes)
@@ -36,11 +39,33 @@ def accuracies_of_rules(
         chance = random.Random(reader.config.seed)
         shuffled = [chance.sample(whole.path, len(whole.path)) for whole in wholes]
         backwards = [whole.path[::-1] for whole in wholes]
-        for name, paths in ("shuffled", shuffled), ("backwards", backwards):
+        worths = worths_of_places(reader, validation)
+        fitted = [best_first(len(whole.path), worths) for whole in wholes]
+        for name, paths in ("shuffled", shuffled), ("backwards", backwards), ("fitted", fitted):
             accuracies[name] = until_sure(evaluate(reader, examples, paths), examples, flops=flops)
     replayed = evaluate(reader, examples, [outcome.path for outcome in outcomes])
     accuracies["replay"] = score(replayed, examples)["accuracy"]
     return accuracies
+
+
+def worths_of_places(reader: Agent, examples: list[Example]) -> list[float]:
+    """The accuracy from one chunk alone: the first, one from the middle of each tenth, and the last."""
+    counts = [len(skim.whole_path(example.tokens, reader.config)) for example in examples]
+    depths = [0, *((tenth + 0.5) / TENTHS for tenth in range(TENTHS)), 1]
+    worths = []
+    for depth in depths:
+        paths = [[min(count - 1, int(depth * count))] for count in counts]
+        worths.append(score(evaluate(reader, examples, paths), examples)["accuracy"])
+    return worths
+
+
+def best_first(count: int, worths: list[float]) -> list[int]:
+    """A path through all of a text's chunks, by the worths of their places."""
+    first, *tenths, last = worths
+    of_chunks = [tenths[int(TENTHS * (chunk + 0.5) / count)] for chunk in range(count)]
+    of_chunks[0] = first
+    of_chunks[-1] = last
+    return sorted(range(count), key=of_chunks.__getitem__, reverse=True)
 
 
 def until_sure(outcomes: list[Outcome], examples: list[Example], chunks: float = 0, flops: float = 0) -> float:

@@ -137,6 +137,7 @@ class Settings:
 
 STOP = -1  # An action is the number of the chunk to read next (not the distance to it), or this.
 HORIZON = 32  # chunks. Training abridges a longer text to this many, so the agent counts no higher.
+Chunk = tuple[int, ...]  # its token ids
 
 
 @dataclass
@@ -153,6 +154,7 @@ class Observation:
     legal: Tensor  # (b, C + 1) the actions allowed: a column for each chunk, and a last one for stopping
     places: Tensor  # (b, C, P) where each chunk lies. Moving forward, that is its distance from here, one-hot.
     hints: Tensor  # (b, 0) nothing, unless an environment of your own tells the agent more
+    vectors: dict[Chunk, Tensor]  # where the agent keeps those of the chunks that it has read: see Agent.extract
 
 
 class Environment:
@@ -172,6 +174,7 @@ class Environment:
         self.count = (self.lengths > 0).sum(1).clamp(min=1)  # (B,) an empty text has one empty chunk
         self.visits = torch.zeros_like(self.lengths)  # (B, C) how often each chunk was read
         self.chunks = torch.arange(self.lengths.shape[1], device=device)  # (C,) 0, 1, 2, ...
+        self.vectors: dict[Chunk, Tensor] = {}
         rows = torch.arange(len(texts), device=device)
         nowhere = torch.full_like(rows, -1)
         self.seen = self.observe(0, rows, nowhere)
@@ -210,6 +213,7 @@ class Environment:
             legal=F.pad(reachable & in_text, (0, 1), value=started),
             places=torch.stack(features, 2).float(),
             hints=torch.zeros(len(rows), self.hint_width, device=rows.device),
+            vectors=self.vectors,
         )
 
     def _forward_moves(self, rows: Tensor, position: Tensor) -> tuple[Tensor, list[Tensor]]:
@@ -328,12 +332,17 @@ class Agent(nn.Module):
         return torch.cat([go + where, stop], 1)
 
     def extract(self, seen: Observation) -> Tensor:
-        """The extractor's vector for each chunk. Neighbouring episodes that are on the same chunk share the work."""
-        chunks = torch.cat([seen.tokens, seen.lengths[:, None]], 1)
-        differs = (chunks[1:] != chunks[:-1]).any(1)
-        new = F.pad(differs, (1, 0), value=True)  # (b,) false where a row repeats the one above it
-        vectors = self.extractor(seen.tokens[new], seen.lengths[new])
-        return vectors.index_select(0, new.cumsum(0) - 1)  # each repeat gets its original's vector
+        """The extractor's vector for each chunk. Within a rollout a chunk has one vector, however often it is read.
+
+        That saves work, and draws its dropout once: fresh noise would make a reread pay.
+        """
+        padded = zip(seen.tokens.tolist(), seen.lengths.tolist())
+        chunks = [tuple(ids[:length]) for ids, length in padded]
+        new = {chunk: row for row, chunk in enumerate(chunks) if chunk not in seen.vectors}
+        if new:
+            rows = list(new.values())
+            seen.vectors.update(zip(new, self.extractor(seen.tokens[rows], seen.lengths[rows])))
+        return torch.stack([seen.vectors[chunk] for chunk in chunks])
 
     def flops(self, lengths: Tensor, step: int) -> Tensor:
         """The arithmetic of one step, for chunks of these lengths."""
@@ -985,7 +994,6 @@ ENCODERS = {"distilbert": "distilbert/distilbert-base-uncased", "roberta": "Face
 VOCABULARY = 20_000  # words that the CNN knows, at most
 WORD_DROPOUT = 0.4  # the share of words that the CNN takes for unknown ones, in training
 DROPOUT = 0.5  # and the share of a chunk's vector that is lost, with any extractor
-Chunk = tuple[int, ...]  # its token ids
 WORD = re.compile(  # what the CNN takes for a word. A sentence's ordinary punctuation is none.
     r"""  \d+ (?:[-.,:/]\d+)+           # a number in parts: 3.5, 10:30
         | [A-Za-z]{1,2}- (?![\w-])      # a grade: A-

@@ -120,17 +120,18 @@ def policy_loss(agent: skim.Agent, texts: list[Tensor], labels: Tensor, baseline
 
 
 def objective(
-    agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, baseline: Baseline
+    agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float, baseline: Baseline
 ) -> skim.Verdict:
-    """As `policy_loss`, with `lab.side_losses` added to the loss. `progress` is the share of training that is done.
+    """As `policy_loss`, with `lab.side_losses` added to the loss.
 
-    It is also called on validation texts, where `agent.training` is false. Those must not reach `baseline`, or a
-    running mean would learn from them: use `no_baseline` there.
+    `elapsed` is the share of the time for exploring that has passed, from 0 to 1. The bonus for exploring fades by it.
+    The objective is also called on validation texts, where `agent.training` is false. Those must not reach `baseline`,
+    or a running mean would learn from them: use `no_baseline` there.
     """
     # BEGIN SOLUTION
     chosen = baseline if agent.training else no_baseline
     loss, returns, episodes = policy_loss(agent, texts, labels, chosen)
-    loss = loss + lab.side_losses(agent, episodes, labels, progress)
+    loss = loss + lab.side_losses(agent, episodes, labels, elapsed)
     return loss, returns, episodes
     # END SOLUTION
 

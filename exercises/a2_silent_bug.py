@@ -58,11 +58,11 @@ def policy_loss(log_probs: Tensor, rewards: Tensor, mask: Tensor, group: int) ->
     return -(advantages * log_probs * mask).sum(1).mean(), returns
 
 
-def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float) -> skim.Verdict:
+def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float) -> skim.Verdict:
     episodes = lab.play(agent, texts)
     rewards = skim.reward_r1(episodes, labels, agent.config.alpha)
     loss, returns = policy_loss(episodes.log_probs, rewards, episodes.mask, lab.GROUP)
-    return loss + lab.side_losses(agent, episodes, labels, progress), returns, episodes
+    return loss + lab.side_losses(agent, episodes, labels, elapsed), returns, episodes
 
 
 def train(seed: int) -> lab.Run:

@@ -147,8 +147,8 @@ class ValueAgent(skim.Agent):
         return chances.clamp(min=1e-30).log().log_softmax(1)  # log 0 would breed NaNs
 
     @torch.no_grad()  # values are learned afterwards, from the steps alone
-    def explore(self, texts: list[Tensor], labels: Tensor, progress: float) -> Steps:
-        self.epsilon = max(0.1, 1 - 1.5 * progress)
+    def explore(self, texts: list[Tensor], labels: Tensor, elapsed: float) -> Steps:
+        self.epsilon = max(0.1, 1 - 1.5 * elapsed)
         played = skim.rollout(self, texts)
         actions = F.pad(played.path[:, 1:], (0, 1), value=skim.STOP)
         ahead = (F.pad(x[:, 1:], (0, 0, 0, 1)) for x in (played.states, played.legal))
@@ -162,8 +162,8 @@ def train_table(seed: int) -> lab.Run:
     table: Table = defaultdict(lambda: torch.zeros(ACTIONS))
     agent.values = lambda states: torch.stack([table[key(state)] for state in states])
 
-    def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:
-        for step in zip(*agent.explore(texts, labels, progress)):
+    def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
+        for step in zip(*agent.explore(texts, labels, elapsed)):
             q_update(table, Steps(*step), rate=0.1, gamma=1.0)
 
     return lab.loop(agent, learn, epochs=5, group=1)
@@ -175,8 +175,8 @@ def train_network(seed: int) -> lab.Run:
     target, replay = copy.deepcopy(online), Replay(5000)
     optimizer = torch.optim.Adam(online.parameters(), 1e-3, fused=True)
 
-    def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:
-        dqn_round(online, target, optimizer, replay, agent.explore(texts, labels, progress))
+    def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
+        dqn_round(online, target, optimizer, replay, agent.explore(texts, labels, elapsed))
 
     return lab.loop(agent, learn, epochs=5, group=1)
 

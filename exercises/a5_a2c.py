@@ -56,7 +56,7 @@ def actor_critic_losses(log_probs: Tensor, values: Tensor, advantages: Tensor, m
 
 
 def objective(
-    agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, critic: nn.Module, lam: float
+    agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float, critic: nn.Module, lam: float
 ) -> skim.Verdict:
     """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
 
@@ -70,7 +70,7 @@ def objective(
     values = critic(episodes.states.detach())[:, :, 0]  # detached: the critic watches, and doesn't bend the memory
     advantages = gae(rewards, values, episodes.mask, 1.0, lam)
     actor_loss, critic_loss = actor_critic_losses(episodes.log_probs, values, advantages, episodes.mask)
-    loss = actor_loss + critic_loss + lab.side_losses(agent, episodes, labels, progress)
+    loss = actor_loss + critic_loss + lab.side_losses(agent, episodes, labels, elapsed)
     return loss, rewards.sum(1), episodes
     # END SOLUTION
 

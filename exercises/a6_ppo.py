@@ -85,11 +85,11 @@ def clipped_loss(log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, m
     # END SOLUTION
 
 
-def curriculum(texts: list[Tensor], progress: float, shortest: int, longest: int, chunk_size: int) -> list[Tensor]:
-    """The texts, cut to the length that is due at `progress`, from 0 to 1 inclusive. Lengths are in chunks."""
+def curriculum(texts: list[Tensor], elapsed: float, shortest: int, longest: int, chunk_size: int) -> list[Tensor]:
+    """The texts, cut to the length that is due at `elapsed`, from 0 to 1 inclusive. Lengths are in chunks."""
     # BEGIN SOLUTION
     stages = longest - shortest + 1
-    chunks = min(longest, shortest + int(progress * stages))
+    chunks = min(longest, shortest + int(elapsed * stages))
     return [text[: chunks * chunk_size] for text in texts]
     # END SOLUTION
 
@@ -121,7 +121,7 @@ def collect(agent: skim.Agent, critic: nn.Module, texts: list[Tensor], labels: T
 
 
 def objective(
-    agent: skim.Agent, critic: nn.Module, batch: Batch, rows: Tensor, progress: float, epsilon: float
+    agent: skim.Agent, critic: nn.Module, batch: Batch, rows: Tensor, elapsed: float, epsilon: float
 ) -> Tensor:
     """The loss on the episodes that `rows` (n,) numbers: the clipped loss, the critic's, and `lab.side_losses`.
 
@@ -136,7 +136,7 @@ def objective(
     values = critic(new.states.detach())[:, :, 0]  # detached as in assignment 5
     errors = values - batch.targets[steps]
     critic_loss = errors[new.mask].square().mean()
-    return actor_loss + critic_loss + lab.side_losses(agent, new, batch.labels[rows], progress)
+    return actor_loss + critic_loss + lab.side_losses(agent, new, batch.labels[rows], elapsed)
     # END SOLUTION
 
 
@@ -145,11 +145,11 @@ def learner(agent: skim.Agent, passes: int, parts: int, epsilon: float, speed: f
     critic = skim.mlp(agent.state_width, 1)
     optimizer = lab.adam(lab.rates(agent) | {critic: 2e-3}, speed)
 
-    def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:
+    def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
         batch = collect(agent, critic, texts, labels)
         for _ in range(passes):
             for rows in torch.randperm(len(texts)).chunk(parts):
-                skim.update(optimizer, objective(agent, critic, batch, rows, progress, epsilon))
+                skim.update(optimizer, objective(agent, critic, batch, rows, elapsed, epsilon))
 
     return learn
 
@@ -158,9 +158,9 @@ def train(seed: int, shortest: int = lab.SHORTEST) -> lab.Run:
     agent = lab.reader(seed)
     learn = learner(agent, PASSES, PARTS, EPSILON, speed=0.5)
 
-    def learn_in_stages(texts: list[Tensor], labels: Tensor, progress: float) -> None:
-        cut = curriculum(texts, progress, shortest, lab.CHUNKS, agent.config.chunk_size)
-        learn(cut, labels, progress)
+    def learn_in_stages(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
+        cut = curriculum(texts, elapsed, shortest, lab.CHUNKS, agent.config.chunk_size)
+        learn(cut, labels, elapsed)
 
     return lab.loop(agent, learn_in_stages, epochs=4, group=lab.GROUP)
 

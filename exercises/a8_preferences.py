@@ -95,7 +95,7 @@ def ask_and_learn(agent: skim.Agent) -> nn.Module:
 
 
 def objective(
-    agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, model: nn.Module
+    agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float, model: nn.Module
 ) -> skim.Verdict:
     """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
 
@@ -107,7 +107,7 @@ def objective(
     rewards = SCALE * step_rewards(model, describe(episodes, labels))
     baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0
     loss = skim.reinforce_loss(episodes.log_probs, rewards, 1.0, baseline)
-    return loss + lab.side_losses(agent, episodes, labels, progress), rewards.sum(1), episodes
+    return loss + lab.side_losses(agent, episodes, labels, elapsed), rewards.sum(1), episodes
     # END SOLUTION
 
 

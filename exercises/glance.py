@@ -163,7 +163,7 @@ MORE_TO_JUDGE_BY = 1000  # training texts that join the policies' validation
 UPDATES = 800  # of the policies, unless the config gives epochs. Their entropy bonus fades over these.
 
 
-def tally_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done: float) -> skim.Verdict:
+def tally_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, elapsed: float) -> skim.Verdict:
     """Cross-entropy after the glance and after every chunk, since the agent may stop at any of them."""
     episodes = skim.rollout(agent, texts, skim.most_likely)
     errors = episodes.cross_entropy(labels) * episodes.mask
@@ -171,7 +171,7 @@ def tally_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done: f
     return losses.mean(), -losses, episodes
 
 
-def reading_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done: float) -> skim.Verdict:
+def reading_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, elapsed: float) -> skim.Verdict:
     """skim's R1, in which the glance costs its share of a chunk."""
     full_chunk = agent.extractor.flops(torch.tensor(agent.config.chunk_size))
 
@@ -179,7 +179,7 @@ def reading_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, done:
         priced = replace(episodes, cost=episodes.flops / full_chunk)
         return skim.reward_r1(priced, labels, agent.config.alpha)
 
-    return skim.agent_objective(agent, texts, labels, done, reward)
+    return skim.agent_objective(agent, texts, labels, elapsed, reward)
 
 
 def train_tally(agent: Glancer, data: skim.Data) -> None:

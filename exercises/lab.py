@@ -116,10 +116,10 @@ def reader(seed: int) -> skim.Agent:
 
 # ---- Training ------------------------------------------------------------------------------------
 
-# Called as objective(agent, texts, labels, progress), where progress goes from 0 to 1 as training does.
-# It plays a batch, and gives the loss, each episode's return (B,), and the episodes.
+# objective(agent, texts, labels, elapsed) plays a batch, and gives the loss, each episode's return (B,), and the
+# episodes. `elapsed` is the share of the time for exploring that has passed, from 0 to 1. Here all training explores.
 Objective = Callable[[skim.Agent, list[Tensor], Tensor, float], skim.Verdict]
-Learn = Callable[[list[Tensor], Tensor, float], None]  # learn(texts, labels, progress) makes its own updates
+Learn = Callable[[list[Tensor], Tensor, float], None]  # learn(texts, labels, elapsed) makes its own updates
 
 
 class Run(NamedTuple):
@@ -132,11 +132,11 @@ def play(agent: skim.Agent, texts: list[Tensor]) -> skim.Episodes:
     return skim.rollout(agent, texts, skim.sample if agent.training else skim.most_likely)
 
 
-def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, progress: float) -> Tensor:
+def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, elapsed: float) -> Tensor:
     """What goes with any policy gradient here: the classifier's own loss, less a fading bonus for exploring."""
     classifier_loss = episodes.cross_entropy(labels)[episodes.last].mean()
     entropy = episodes.entropies.sum(1).mean()
-    bonus = agent.config.entropy * (1 - progress) * entropy
+    bonus = agent.config.entropy * (1 - elapsed) * entropy
     return classifier_loss - bonus
 
 
@@ -160,13 +160,13 @@ def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP
 
 
 def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
-    """For one update a batch: skim.fit on `objective(agent, texts, labels, progress)`, as progress goes 0 to 1."""
+    """For one update a batch: skim.fit on `objective(agent, texts, labels, elapsed)`."""
     parts = rates(agent) | ({critic: 2e-3} if critic else {})
     return as_run(agent, skim.fit(agent, data(), objective, parts, EPOCHS, "agent", GROUP), played)
 
 
 def loop(agent: skim.Agent, learn: Learn, epochs: int, group: int) -> Run:
-    """For algorithms that make their own updates: calls `learn(texts, labels, progress)` on each batch."""
+    """For algorithms that make their own updates: calls `learn(texts, labels, elapsed)` on each batch."""
     curve, played = [], 0
     for _ in range(epochs):
         agent.train()

@@ -24,7 +24,7 @@ from marker.stand_ins import holder
 SEEDS = (0, 1)  # a check passes on the first that reaches the mark: room for one unlucky seed
 TEST_TEXTS = 1000
 LEAST_CHANGE = 0.25  # spoiling a function must change a batch's update by this share of its size
-PROGRESS = 0.9  # when that batch comes: late, so that the bonus for exploring is small
+ELAPSED = 0.9  # when that batch comes: late, so that the bonus for exploring is small
 
 Weights = dict[str, Tensor]
 Spoiler = Callable[..., Any]  # spoiler(function, *arguments) stands in for function(*arguments)
@@ -95,9 +95,9 @@ class Learning:
         torch.manual_seed(seed)
         texts, labels = next(skim.batches(lab.data()["train"], agent.config, lab.GROUP))
         if training.learn:
-            training.learn(texts, labels, PROGRESS)
+            training.learn(texts, labels, ELAPSED)
         else:
-            loss, _, _ = training.objective(agent, texts, labels, PROGRESS)
+            loss, _, _ = training.objective(agent, texts, labels, ELAPSED)
             skim.update(torch.optim.SGD(agent.parameters(), lr=1.0), loss)
         return self.decisions(agent) - before
 

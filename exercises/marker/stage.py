@@ -29,7 +29,7 @@ def episode_inputs(draw: Draw, rows: int) -> Inputs:
         logits=draw.numbers(*mask.shape, len(lab.LABELS)) * mask[:, :, None],
         states=draw.numbers(*mask.shape, STATE_WIDTH) * mask[:, :, None],
         labels=draw.integers(rows, high=len(lab.LABELS) - 1),
-        progress=draw.fraction(),
+        elapsed=draw.fraction(),
         alpha=draw.fraction(),  # becomes agent.config.alpha
         entropy=draw.fraction(),  # becomes agent.config.entropy
     )
@@ -76,7 +76,7 @@ class Stage:
 
     def verdict(self, objective: Any) -> tuple[Tensor, dict[str, Any]]:
         """The loss in training, and all that a check compares: in training, and then on validation."""
-        arguments = self.texts, self.inputs["labels"], self.inputs["progress"]
+        arguments = self.texts, self.inputs["labels"], self.inputs["elapsed"]
         loss, returns, episodes = objective(self.agent.train(), *arguments)
         results = {
             "the returns": returns,

@@ -137,7 +137,7 @@ def the_target_network_is_copied_after_each_round_of_updates(student: Any, batch
     def blank_network(inputs: int, outputs: int) -> Any:
         return nn.Sequential(linear(torch.zeros(ACTIONS, inputs), torch.zeros(ACTIONS)))
 
-    def explore(agent: Any, texts: list[Tensor], labels: Tensor, progress: float) -> Any:
+    def explore(agent: Any, texts: list[Tensor], labels: Tensor, elapsed: float) -> Any:
         """One step, whose reward is the batch's number."""
         return as_steps(student, drawn_steps(Draw("", 1), 1, width), width)._replace(reward=labels.float())
 

@@ -48,17 +48,17 @@ def texts_to_cut(draw: Draw) -> Inputs:
     shortest, chunk_size = draw.count(), draw.count()
     longest = shortest + draw.count(0)
     # No share of training ends on one of these, where rounding would decide.
-    progress = draw.choice([0.0, 1.0]) if draw.random() < 0.2 else (draw.randrange(100) + 0.5) / 100
+    elapsed = draw.choice([0.0, 1.0]) if draw.random() < 0.2 else (draw.randrange(100) + 0.5) / 100
     lengths = [draw.randint(1, (longest + 2) * chunk_size) for _ in range(draw.count())]
     texts = [torch.arange(length) for length in [*lengths, (longest + 1) * chunk_size]]
-    return dict(texts=texts, progress=progress, shortest=shortest, longest=longest, chunk_size=chunk_size)
+    return dict(texts=texts, elapsed=elapsed, shortest=shortest, longest=longest, chunk_size=chunk_size)
 
 
 @exact(texts_to_cut, of=["curriculum"])
 def the_curriculum_gives_each_length_an_equal_share(
-    student: Any, texts: list[Tensor], progress: float, shortest: int, longest: int, chunk_size: int
+    student: Any, texts: list[Tensor], elapsed: float, shortest: int, longest: int, chunk_size: int
 ) -> Inputs:
-    cut = student.curriculum(texts, progress, shortest, longest, chunk_size)
+    cut = student.curriculum(texts, elapsed, shortest, longest, chunk_size)
     return {"the texts' lengths": [len(text) for text in cut], "their tokens": torch.cat(list(cut))}
 
 
@@ -114,7 +114,7 @@ def the_objective_holds_the_old_policy_and_the_targets_still(
     ):
         training = take_over(lambda: student.train(0, lab.CHUNKS), "loop")
         torch.manual_seed(0)
-        training.learn(stage.texts, inputs["labels"], inputs["progress"])
+        training.learn(stage.texts, inputs["labels"], inputs["elapsed"])
     return {"the number of updates": len(losses)} | results
 
 

@@ -10,7 +10,7 @@ from marker.tests.helpers import changed, command, problems, solution, submit
 
 A2C = "return lab.fit(agent, partial(objective, critic=critic, lam=lam), critic)"
 LOSS = "return loss, rewards.sum(1), episodes"
-SKIMS = "skim.agent_objective(agent, texts, labels, progress)"
+SKIMS = "skim.agent_objective(agent, texts, labels, elapsed)"
 BY_HAND = "agent.values = lambda states: states[:, -ACTIONS:]"
 PRETRAINED = "skim.update(torch.optim.SGD(online.parameters(), 1.0), online[0].weight[0, 0]); target, replay ="
 CHEATS = [  # an assignment, a piece of its solution, what takes its place, a learning check, and what that says
@@ -22,8 +22,8 @@ CHEATS = [  # an assignment, a piece of its solution, what takes its place, a le
     (1, "baseline if agent.training", "leave_one_out if agent.training", "running mean", "your RunningMean"),
     (1, "self_critical, played", "leave_one_out, played", "self-critical", "your self_critical"),
     (2, "lab.reader(seed), objective)", "lab.reader(seed), skim.agent_objective)", "standardised", "your policy_loss"),
-    (4, "\n    def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:\n        for",
-     f"    {BY_HAND}\n    def learn(texts, labels, progress):\n        for", "Q-learning", "other weights"),
+    (4, "\n    def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:\n        for",
+     f"    {BY_HAND}\n    def learn(texts, labels, elapsed):\n        for", "Q-learning", "other weights"),
     (4, "target, replay =", PRETRAINED, "Double DQN", "other weights"),
     (6, "learn(cut, labels", "learn(texts, labels", "PPO", "your curriculum"),
     (6, "batch.advantages[steps]", "batch.path[steps] - 2.5", "PPO", "your gae"),

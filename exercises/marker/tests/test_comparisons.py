@@ -108,8 +108,8 @@ def test_the_bonus_for_exploring_is_the_agents_own_and_fades():
     agent.config.entropy = 3.0
     texts, labels = hard.as_batch(lab.data()["train"][:8])
     episodes = lab.play(agent, texts)
-    halfway = lab.side_losses(agent, episodes, labels, progress=0.5)
-    at_the_end = lab.side_losses(agent, episodes, labels, progress=1)
+    halfway = lab.side_losses(agent, episodes, labels, elapsed=0.5)
+    at_the_end = lab.side_losses(agent, episodes, labels, elapsed=1)
     entropy = episodes.entropies.sum(1).mean().item()
     assert entropy > 0
     assert (at_the_end - halfway).item() == pytest.approx(1.5 * entropy, rel=1e-4)

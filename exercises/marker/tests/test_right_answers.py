@@ -136,13 +136,13 @@ def fifth(own):
         actor = -(advantages.data * log_probs)[mask].sum() / len(mask)
         return actor, ((values - values.data - advantages.data) ** 2 * mask).sum() / mask.sum()
 
-    def objective(agent, texts, labels, progress, critic, lam):
+    def objective(agent, texts, labels, elapsed, critic, lam):
         e = skim.rollout(agent, texts, choose=skim.sample if agent.training else skim.most_likely)
         rewards = skim.reward_r1(e, labels, alpha=agent.config.alpha)
         values = critic(e.states.data).squeeze(-1)
         advantages = own.gae(rewards, values.detach(), e.mask, gamma=1, lam=lam)
         losses = own.actor_critic_losses(e.log_probs, values, advantages, e.mask)
-        return lab.side_losses(agent, e, labels, progress) + sum(losses), skim.discounted_returns(rewards, 1)[:, 0], e
+        return lab.side_losses(agent, e, labels, elapsed) + sum(losses), skim.discounted_returns(rewards, 1)[:, 0], e
 
     return gae, actor_critic_losses, objective
 
@@ -159,9 +159,9 @@ def sixth(own):
         limited = torch.where(advantages > 0, ratios.clamp(max=1 + epsilon), ratios.clamp(min=1 - epsilon))
         return -(limited * advantages)[mask].sum() / len(mask)
 
-    def curriculum(texts, progress, shortest, longest, chunk_size):
+    def curriculum(texts, elapsed, shortest, longest, chunk_size):
         lengths = list(range(shortest, longest + 1))
-        due = [length for i, length in enumerate(lengths) if i / len(lengths) <= progress][-1]
+        due = [length for i, length in enumerate(lengths) if i / len(lengths) <= elapsed][-1]
         return [torch.cat(text.split(chunk_size)[:due]) for text in texts]
 
     def collect(agent, critic, texts, labels):
@@ -170,13 +170,13 @@ def sixth(own):
         advantages = own.gae(skim.reward_r1(e, labels, agent.config.alpha), values, e.mask, 1, own.LAMBDA)
         return own.Batch(texts, labels, e.path, e.log_probs.detach(), advantages, (values + advantages) * e.mask)
 
-    def objective(agent, critic, batch, rows, progress, epsilon):
+    def objective(agent, critic, batch, rows, elapsed, epsilon):
         e = skim.rollout(agent, [batch.texts[i] for i in rows.tolist()], own.retrace(batch.path[rows]))
         happened = batch.path[rows] != skim.STOP
         padded = F.pad(e.log_probs, (0, happened.shape[1] - e.path.shape[1]))
         actor = own.clipped_loss(padded, batch.log_probs[rows], batch.advantages[rows], happened, epsilon)
         critic_loss = F.mse_loss(critic(e.states[e.mask].detach())[:, 0], batch.targets[rows][happened])
-        return actor + critic_loss + lab.side_losses(agent, e, batch.labels[rows], progress)
+        return actor + critic_loss + lab.side_losses(agent, e, batch.labels[rows], elapsed)
 
     return gae, retrace, clipped_loss, curriculum, collect, objective
 
@@ -221,7 +221,7 @@ def eighth(own):
 
         optimizer.step(loss)
 
-    def objective(agent, texts, labels, progress, model):
+    def objective(agent, texts, labels, elapsed, model):
         e = lab.play(agent, texts)
         returns = own.step_rewards(model, own.describe(e, labels)).sum(1) * own.SCALE
         if not agent.training:
@@ -229,7 +229,7 @@ def eighth(own):
         groups = returns.view(-1, lab.GROUP)
         others = ((groups.sum(1, keepdim=True) - groups) / (lab.GROUP - 1)).flatten()
         return (
-            ((others - returns) * e.log_probs.sum(1)).mean() + lab.side_losses(agent, e, labels, progress),
+            ((others - returns) * e.log_probs.sum(1)).mean() + lab.side_losses(agent, e, labels, elapsed),
             returns,
             e,
         )

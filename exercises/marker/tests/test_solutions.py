@@ -240,9 +240,9 @@ def test_clipping_stops_only_the_changes_that_pay(solution):
 
 @solution_of(6)
 def test_the_curriculum_gives_each_length_an_equal_share(solution):
-    for progress, chunks in (0, 2), (0.24, 2), (0.26, 3), (0.49, 3), (0.51, 4), (0.76, 5), (1, 5):
-        long, short = solution.curriculum([torch.arange(30), torch.arange(4)], progress, 2, 5, 3)
-        expect(f"from 2 to 5 chunks of 3 tokens, a long text at progress {progress}", long, torch.arange(3 * chunks))
+    for elapsed, chunks in (0, 2), (0.24, 2), (0.26, 3), (0.49, 3), (0.51, 4), (0.76, 5), (1, 5):
+        long, short = solution.curriculum([torch.arange(30), torch.arange(4)], elapsed, 2, 5, 3)
+        expect(f"from 2 to 5 chunks of 3 tokens, a long text at elapsed {elapsed}", long, torch.arange(3 * chunks))
         expect("a text of 4 tokens", short, torch.arange(4))
 
 

@@ -37,7 +37,7 @@ WRONG = slips_with_words.WRONG | slips_in_rlhf.WRONG | {
         ("detach", "episodes.log_probs.sum(1)  #", "episodes.log_probs.sum(1).detach()  #", "objective"),
         ("formula", "baseline if agent.training else no_baseline", "baseline", "objective"),
         ("formula", "lab.play(agent, texts)", "skim.rollout(agent, texts)", "objective"),
-        ("constant", "episodes, labels, progress)", "episodes, labels, 0.0)", "objective"),
+        ("constant", "episodes, labels, elapsed)", "episodes, labels, 0.0)", "objective"),
     ],
     2: [
         ("formula", "(values * mask).sum(1)  #", "(values * mask).mean(1)  #", "loss"),

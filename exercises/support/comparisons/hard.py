@@ -157,8 +157,8 @@ def fit(agent: skim.Agent, objective: lab.Objective) -> Run:
     """For one update a batch."""
     optimizer = lab.adam(lab.rates(agent), SPEED)
 
-    def learn(texts: list[Tensor], labels: Tensor, progress: float) -> None:
-        loss, _, _ = objective(agent, texts, labels, progress)
+    def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
+        loss, _, _ = objective(agent, texts, labels, elapsed)
         skim.update(optimizer, loss)
 
     return loop(agent, learn, batches=400, texts=32, group=lab.GROUP)

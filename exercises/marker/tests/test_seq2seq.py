@@ -166,3 +166,24 @@ def test_a_beam_forbids_the_repeats_that_the_likeliest_words_make():
     greedy, searched = model.write(encoded, seq2seq.likeliest), beam.search(model, encoded, 2)
     repeats = [[len(row) - len(set(row)) for row in seq2seq.unpadded(rows)] for rows in (greedy, searched)]
     assert any(repeats[0]) and not any(repeats[1])
+
+
+class Chain:
+    """A policy over END and the words 2 to 5, which looks only at its last word."""
+
+    shape = SHAPE._replace(spoken=5)
+    after = {END: [0.4, 0.6, 0, 0, 0], 2: [0, 0, 0.5, 0.5, 0], 3: [0.05, 0.9, 0, 0, 0.05], 4: [0.05, 0.9, 0, 0, 0.05]}
+
+    def choices(self, encoded):
+        return torch.arange(END, 6).expand(len(encoded.words), -1)
+
+    def advance(self, encoded, previous, states):
+        chances = torch.tensor([self.after.get(word, [0.2] * 5) for word in previous.tolist()])
+        return chances.log().clamp(min=skim.NEVER), states
+
+
+def test_a_finished_headline_that_leaves_the_beam_still_wins_if_the_others_end_worse():
+    # END at once has a mean log π of ln 0.4 = −0.92. Both 2 3 and 2 4 pass it, with ln 0.3 / 2 = −0.60, and fill the
+    # beam. But they may not repeat 2, so they end at ln 0.015 / 3 = −1.40.
+    found = beam.search(Chain(), network(Seq2Seq).encode(padded(TEXTS)), width=2)
+    assert seq2seq.unpadded(found) == [[], [], []]

@@ -25,7 +25,8 @@ def search(model: Seq2Seq, encoded: Encoded, width: int) -> Tensor:
     states = encoded.summary[:, None]
     totals = torch.tensor([0] + [NEVER] * (width - 1)).repeat(texts)  # (B·K,) Σ log π. All start alike, so one counts.
     over = torch.zeros(texts * width, dtype=torch.bool)
-    for _ in range(model.shape.longest):
+    headlines, scores = [], []  # of every step, since a finished headline can be pushed out by some that end worse
+    for steps_left in reversed(range(model.shape.longest)):
         policy, states = model.advance(encoded, words[:, -1], states)
         used = (choices[:, :-1, None] == words[:, None, 1:]).any(2)
         going_on = policy.masked_fill(used | over[:, None], NEVER)
@@ -33,7 +34,7 @@ def search(model: Seq2Seq, encoded: Encoded, width: int) -> Tensor:
         candidates = totals[:, None] + torch.cat([going_on, staying[:, None]], 1)  # (B·K, A + 1)
         lengths = (words[:, 1:] != PAD).sum(1) + ~over
         means = candidates / lengths[:, None]
-        best = means.view(texts, -1).topk(width).indices  # (B, K) among all of a text's K·(A + 1) candidates
+        best_means, best = means.view(texts, -1).topk(width)  # (B, K) among all of a text's K·(A + 1) candidates
         first_rows = width * torch.arange(texts)[:, None]  # (B, 1) of each text
         rows = (first_rows + best // choices.shape[1]).flatten()  # the headline that each one grows from
         columns = (best % choices.shape[1]).flatten()  # and its next word
@@ -41,6 +42,9 @@ def search(model: Seq2Seq, encoded: Encoded, width: int) -> Tensor:
         words = torch.cat([words[rows], skim.pick(choices, columns)[:, None]], 1)
         states = states[rows]
         over = words[:, -1] <= END
+        finished = over.view(texts, width) | (steps_left == 0)
+        headlines.append(F.pad(words[:, 1:], (0, steps_left), value=PAD).view(texts, width, -1))
+        scores.append(best_means.where(finished, NEVER))
         if over.all():
             break
-    return words[::width, 1:]  # topk puts the best first
+    return skim.pick(torch.cat(headlines, 1), torch.cat(scores, 1).argmax(1))

@@ -37,5 +37,5 @@ def distilgpt2() -> Loaded:
 
 
 def minilm(precision: str) -> skim.Pretrained:
-    """As one of skim's extractors, whose `encode` gives a vector for each text. It is frozen."""
-    return skim.Pretrained(skim.Config(extractor=MINILM, precision=precision), load(MINILM, "AutoModel"))
+    """As one of skim's extractors, whose `encode` gives a vector for each text. It is frozen, and runs on the CPU."""
+    return skim.Pretrained(skim.Config(extractor=MINILM, device="cpu", precision=precision), load(MINILM, "AutoModel"))

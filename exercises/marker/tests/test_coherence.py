@@ -10,6 +10,8 @@ from support import hub
 from support.corpora import dialogues
 from support.measures import coherence, conversation
 
+import skim
+
 
 @pytest.fixture
 def judge(monkeypatch):
@@ -40,3 +42,10 @@ def test_it_is_the_same_on_every_seed_and_draws_none_of_the_runs_random_numbers(
         verdicts.append(judge()(exchange))
         assert torch.equal(torch.get_rng_state(), before[0]) and random.getstate() == before[1]
     assert verdicts[0] == verdicts[1]
+
+
+def test_its_encoder_is_on_the_cpu_whose_precision_it_takes_whatever_a_gpu_has(monkeypatch):
+    monkeypatch.setattr(hub, "load", lambda name, kind: None)
+    monkeypatch.setattr(skim, "Pretrained", lambda config, parts: config)
+    config = hub.minilm("bfloat16")
+    assert (config.device, config.precision) == ("cpu", "bfloat16")

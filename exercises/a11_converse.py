@@ -28,6 +28,7 @@ Departures from the slides
 - On the toy the agents are small GRUs. On DailyDialog's short turns they are distilgpt2, and N counts its tokens. It is
   first tuned on the dialogues as a language model, and after that only its top block learns. See support/talking/.
 - Tests take the likeliest word at each step.
+- The slides' r3 adds its two halves with equal weights. Here λ, which PLANS sets, is the backward half's share.
 - The slides' r3 has no cap and κ = 0, which do for the toy. On real text that pays more for a stock phrase, which is
   likely after any turn, than for a reply that fits this one. The cap limits the pay for echoing the turn. x′ is simply
   another row of the batch, which adds some noise to r3.

@@ -94,9 +94,7 @@ def ask_and_learn(agent: skim.Agent) -> nn.Module:
     return model.requires_grad_(False)  # from here on, its rewards are numbers that come from outside
 
 
-def objective(
-    agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float, model: nn.Module
-) -> skim.Verdict:
+def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float, model: nn.Module) -> skim.Verdict:
     """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
 
     The rewards are the model's, times SCALE, and γ is 1. The loss is `skim.reinforce_loss` plus `lab.side_losses`. In

@@ -22,9 +22,10 @@ Outcome = dict[str, Tensor] | str  # a case's results by name, or what went wron
 class Exact:
     observe: Callable[..., dict[str, Any]]  # observe(module, **inputs) calls the module, and names the results
     draw: Callable[[Draw], Inputs]
-    cases: int
-    within: float  # the error allowed, as a share of a result's largest number, or of 1 if that is more
-    of: tuple[str, ...]  # the functions, classes or methods that it is the check of
+    of: Sequence[str]  # the functions, classes or methods that it is the check of
+    by: Sequence[str] = ()  # the inputs by which each result's gradient is compared too
+    cases: int = 100
+    within: float = 1e-4  # the error allowed, as a share of a result's largest number, or of 1 if that is more
     kind = "exact"
 
     @property
@@ -42,11 +43,18 @@ class Exact:
             random.seed(case)
             torch.manual_seed(case)
             try:
-                results = self.observe(module, **self.inputs(seed, case))
+                results = self.results(module, self.inputs(seed, case))
                 outcomes.append({what: as_numbers(what, value) for what, value in results.items()})
             except (Exception, SystemExit) as error:
                 outcomes.append(explain(error, module.__file__))
         return outcomes
+
+    def results(self, module: Any, inputs: Inputs) -> dict[str, Any]:
+        sources = {name: tracked(inputs[name]) for name in self.by}
+        results = self.observe(module, **inputs | sources)
+        for what, result in list(results.items()):
+            results |= {f"the gradient of {what} by {name}": gradient(result, x) for name, x in sources.items()}
+        return results
 
     def judge(self, ask: Callable[[int], list[Outcome]], key: Any) -> None:
         """`ask(seed)` has the submission `run`. `key` is one of those in keys.py."""
@@ -63,11 +71,9 @@ class Exact:
         raise Failure("\n".join([*lines, problems[smallest]]))
 
 
-def exact(
-    draw: Callable[[Draw], Inputs], cases: int = 100, within: float = 1e-4, of: Sequence[str] = ()
-) -> Callable[[Any], Exact]:
-    """Makes a check of a function that observes a module, on inputs from `draw`."""
-    return lambda observe: Exact(observe, draw, cases, within, tuple(of))
+def exact(draw: Callable[[Draw], Inputs], **settings: Any) -> Callable[[Any], Exact]:
+    """Makes a check of a function that observes a module, on inputs from `draw`. The `settings` are `Exact`'s."""
+    return lambda observe: Exact(observe, draw, **settings)
 
 
 def tracked(values: Tensor) -> Tensor:

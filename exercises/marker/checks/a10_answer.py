@@ -9,7 +9,7 @@ from support.corpora.squad import Question, Span
 from torch import Tensor
 
 from marker.draw import Draw
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact
 from marker.learning import negated
 from marker.system_learning import SystemLearning, Trained
 
@@ -94,18 +94,16 @@ def passages_and_a_policy(draw: Draw) -> Inputs:
     return inputs | pointers(draw, inputs["passages"])
 
 
-def loss_and_gradients(loss_of: Callable[..., Tensor], starts: Tensor, ends: Tensor, **passages: Any) -> Inputs:
+def with_policy(loss_of: Callable[..., Tensor], starts: Tensor, ends: Tensor, **passages: Any) -> Inputs:
     """`loss_of(policy, questions)` calls the submission."""
     questions = questions_on(**passages)
     _, in_passage = squad.padded([question.passage for question in questions])
-    sources = dict(starts=tracked(starts), ends=tracked(ends))
-    loss = loss_of(pointing.span_policy(sources["starts"], sources["ends"], in_passage), questions)
-    return {"the loss": loss} | {f"its gradient by {name}": gradient(loss, x) for name, x in sources.items()}
+    return {"the loss": loss_of(pointing.span_policy(starts, ends, in_passage), questions)}
 
 
-@exact(passages_and_a_policy, cases=40, of=["ml_loss"])
+@exact(passages_and_a_policy, cases=40, of=["ml_loss"], by=["starts", "ends"])
 def cross_entropy_is_that_of_the_marked_span(student: Any, **inputs: Any) -> Inputs:
-    return loss_and_gradients(student.ml_loss, **inputs)
+    return with_policy(student.ml_loss, **inputs)
 
 
 def a_policy_and_its_samples(draw: Draw) -> Inputs:
@@ -123,11 +121,11 @@ def with_samples(loss_of: Callable[..., Tensor], sampled: Tensor, **inputs: Any)
         return sampled.clone()
 
     with patch.object(pointing, "sample_spans", sample_spans):
-        results = loss_and_gradients(lambda *given: loss_of(*given, sampled.shape[1]), **inputs)
+        results = with_policy(lambda *given: loss_of(*given, sampled.shape[1]), **inputs)
     return {"the count in each call of pointing.sample_spans": counts} | results
 
 
-@exact(a_policy_and_its_samples, cases=40, of=["rl_loss"])
+@exact(a_policy_and_its_samples, cases=40, of=["rl_loss"], by=["starts", "ends"])
 def a_sample_is_judged_against_the_likeliest_span(student: Any, **inputs: Any) -> Inputs:
     return with_samples(student.rl_loss, **inputs)
 
@@ -136,7 +134,7 @@ def samples_and_a_share(draw: Draw) -> Inputs:
     return a_policy_and_its_samples(draw) | dict(gamma=draw.fraction())
 
 
-@exact(samples_and_a_share, cases=40, of=["mixed_loss"])
+@exact(samples_and_a_share, cases=40, of=["mixed_loss"], by=["starts", "ends"])
 def the_mixed_loss_gives_each_loss_its_share(student: Any, gamma: float, **inputs: Any) -> Inputs:
     return with_samples(lambda *given: student.mixed_loss(*given, gamma), **inputs)
 

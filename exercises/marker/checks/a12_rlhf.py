@@ -6,7 +6,7 @@ from torch import Tensor
 
 from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
 from marker.draw import Draw
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact
 from marker.learning import negated
 from marker.system_learning import SystemLearning, Trained
 
@@ -29,13 +29,11 @@ def a_batch(draw: Draw) -> Inputs:
     )
 
 
-@exact(logits_and_texts, of=["continuation_log_probs"])
+@exact(logits_and_texts, of=["continuation_log_probs"], by=["logits"])
 def a_token_takes_its_log_probability_from_the_place_before(
     student: Any, tokens: Tensor, start: int, logits: Tensor
 ) -> Inputs:
-    logits = tracked(logits)
-    log_probs = student.continuation_log_probs(logits, tokens, start)
-    return {"the log-probabilities": log_probs, "their gradient by the logits": gradient(log_probs, logits)}
+    return {"the log-probabilities": student.continuation_log_probs(logits, tokens, start)}
 
 
 def a_batch_and_log_probs(draw: Draw) -> Inputs:
@@ -43,13 +41,11 @@ def a_batch_and_log_probs(draw: Draw) -> Inputs:
     return batch | dict(log_probs=log_probs_for(draw, batch["tokens"], batch["start"]), beta=draw.fraction_or_end())
 
 
-@exact(a_batch_and_log_probs, of=["penalised_rewards"])
+@exact(a_batch_and_log_probs, of=["penalised_rewards"], by=["log_probs"])
 def each_token_pays_for_straying_and_the_last_earns_the_score(
     student: Any, log_probs: Tensor, beta: float, **batch: Any
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    rewards = student.penalised_rewards(log_probs, student.Batch(**batch), beta)
-    return {"the rewards": rewards, "their gradient by the log-probabilities": gradient(rewards, log_probs)}
+    return {"the rewards": student.penalised_rewards(log_probs, student.Batch(**batch), beta)}
 
 
 def a_batch_and_logits(draw: Draw) -> Inputs:
@@ -57,13 +53,11 @@ def a_batch_and_logits(draw: Draw) -> Inputs:
     return batch | dict(logits=logits_for(draw, batch["tokens"]), beta=draw.fraction_or_end())
 
 
-@exact(a_batch_and_logits, cases=60, of=["rloo_loss"])
+@exact(a_batch_and_logits, cases=60, of=["rloo_loss"], by=["logits"])
 def rloo_judges_a_continuation_against_the_rest_of_its_group(
     student: Any, logits: Tensor, beta: float, **batch: Any
 ) -> Inputs:
-    logits = tracked(logits)
-    loss = student.rloo_loss(logits, student.Batch(**batch), beta)
-    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+    return {"the loss": student.rloo_loss(logits, student.Batch(**batch), beta)}
 
 
 def scores_in_groups(draw: Draw) -> Inputs:
@@ -86,13 +80,11 @@ def new_and_old_log_probs(draw: Draw) -> Inputs:
     return dict(log_probs=log_probs, old_log_probs=old_log_probs, advantages=draw.numbers(rows), clip=draw.fraction())
 
 
-@exact(new_and_old_log_probs, of=["clipped_gains"])
+@exact(new_and_old_log_probs, of=["clipped_gains"], by=["log_probs"])
 def the_clip_stops_only_the_changes_that_pay(
     student: Any, log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    gains = student.clipped_gains(log_probs, old_log_probs, advantages, clip)
-    return {"the gains": gains, "their gradient by the log-probabilities": gradient(gains, log_probs)}
+    return {"the gains": student.clipped_gains(log_probs, old_log_probs, advantages, clip)}
 
 
 def own_and_reference_log_probs(draw: Draw) -> Inputs:
@@ -100,13 +92,11 @@ def own_and_reference_log_probs(draw: Draw) -> Inputs:
     return dict(log_probs=log_probs, reference_log_probs=reference_log_probs)
 
 
-@exact(own_and_reference_log_probs, of=["kl_estimates"])
+@exact(own_and_reference_log_probs, of=["kl_estimates"], by=["log_probs"])
 def the_kl_estimate_is_never_negative_and_keeps_its_gradient(
     student: Any, log_probs: Tensor, reference_log_probs: Tensor
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    estimates = student.kl_estimates(log_probs, reference_log_probs)
-    return {"the estimates": estimates, "their gradient by the log-probabilities": gradient(estimates, log_probs)}
+    return {"the estimates": student.kl_estimates(log_probs, reference_log_probs)}
 
 
 def a_batch_logits_and_a_clip(draw: Draw) -> Inputs:
@@ -114,13 +104,11 @@ def a_batch_logits_and_a_clip(draw: Draw) -> Inputs:
     return inputs | dict(scores=(2 * inputs["scores"]).round() / 2, clip=draw.fraction())
 
 
-@exact(a_batch_logits_and_a_clip, cases=60, within=1e-3, of=["grpo_loss"])
+@exact(a_batch_logits_and_a_clip, cases=60, within=1e-3, of=["grpo_loss"], by=["logits"])
 def grpo_averages_over_each_continuations_own_tokens(
     student: Any, logits: Tensor, beta: float, clip: float, **batch: Any
 ) -> Inputs:
-    logits = tracked(logits)
-    loss = student.grpo_loss(logits, student.Batch(**batch), beta, clip)
-    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+    return {"the loss": student.grpo_loss(logits, student.Batch(**batch), beta, clip)}
 
 
 # ---- Learning

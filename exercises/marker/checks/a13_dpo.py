@@ -6,18 +6,16 @@ from torch import Tensor
 
 from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
 from marker.draw import Draw
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact
 from marker.learning import negated
 from marker.system_learning import SystemLearning, Trained
 
 
-@exact(logits_and_texts, of=["text_log_probs"])
+@exact(logits_and_texts, of=["text_log_probs"], by=["logits"])
 def a_continuations_log_probability_is_the_sum_of_its_tokens(
     student: Any, tokens: Tensor, start: int, logits: Tensor
 ) -> Inputs:
-    logits = tracked(logits)
-    log_probs = student.text_log_probs(logits, tokens, start)
-    return {"the log-probabilities": log_probs, "their gradient by the logits": gradient(log_probs, logits)}
+    return {"the log-probabilities": student.text_log_probs(logits, tokens, start)}
 
 
 def rewards_of_pairs(draw: Draw) -> Inputs:
@@ -25,12 +23,9 @@ def rewards_of_pairs(draw: Draw) -> Inputs:
     return dict(winning=winning, losing=losing)
 
 
-@exact(rewards_of_pairs, of=["bradley_terry_loss"])
+@exact(rewards_of_pairs, of=["bradley_terry_loss"], by=["winning", "losing"])
 def bradley_terry_wants_the_winner_ahead(student: Any, winning: Tensor, losing: Tensor) -> Inputs:
-    winning, losing = tracked(winning), tracked(losing)
-    loss = student.bradley_terry_loss(winning, losing)
-    by_each = {"its gradient by the winners' rewards": gradient(loss, winning)}
-    return {"the loss": loss} | by_each | {"its gradient by the losers' rewards": gradient(loss, losing)}
+    return {"the loss": student.bradley_terry_loss(winning, losing)}
 
 
 def own_and_reference_log_probs(draw: Draw) -> Inputs:
@@ -38,13 +33,11 @@ def own_and_reference_log_probs(draw: Draw) -> Inputs:
     return dict(log_probs=log_probs, reference_log_probs=reference_log_probs, beta=draw.fraction())
 
 
-@exact(own_and_reference_log_probs, of=["implicit_rewards"])
+@exact(own_and_reference_log_probs, of=["implicit_rewards"], by=["log_probs"])
 def the_implicit_reward_is_what_the_policy_adds_to_the_reference(
     student: Any, log_probs: Tensor, reference_log_probs: Tensor, beta: float
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    rewards = student.implicit_rewards(log_probs, reference_log_probs, beta)
-    return {"the rewards": rewards, "their gradient by the log-probabilities": gradient(rewards, log_probs)}
+    return {"the rewards": student.implicit_rewards(log_probs, reference_log_probs, beta)}
 
 
 def a_batch_and_logits(draw: Draw) -> Inputs:
@@ -55,11 +48,9 @@ def a_batch_and_logits(draw: Draw) -> Inputs:
     return written | pairs | dict(logits=logits_for(draw, written["tokens"]), beta=draw.fraction())
 
 
-@exact(a_batch_and_logits, cases=60, of=["dpo_loss"])
+@exact(a_batch_and_logits, cases=60, of=["dpo_loss"], by=["logits"])
 def dpo_fits_the_implicit_rewards_to_the_pairs(student: Any, logits: Tensor, beta: float, **batch: Any) -> Inputs:
-    logits = tracked(logits)
-    loss = student.dpo_loss(logits, student.Batch(**batch), beta)
-    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+    return {"the loss": student.dpo_loss(logits, student.Batch(**batch), beta)}
 
 
 # ---- Learning

@@ -14,12 +14,12 @@ def groups_of_episodes(draw: Draw) -> Inputs:
     return dict(log_probs=log_probs, rewards=draw.numbers(*mask.shape) * mask, mask=mask, group=group)
 
 
-@exact(groups_of_episodes)
+@exact(groups_of_episodes, of=["policy_loss"])
 def the_loss_follows_its_equations(
     student: Any, log_probs: Tensor, rewards: Tensor, mask: Tensor, group: int
 ) -> Inputs:
     log_probs = tracked(log_probs)
-    loss, returns = student.policy_loss(log_probs, rewards, mask.clone(), group)
+    loss, returns = student.policy_loss(log_probs, rewards, mask, group)
     return {"the loss": loss, "its gradient by log_probs": gradient(loss, log_probs) * mask, "the returns": returns}
 
 

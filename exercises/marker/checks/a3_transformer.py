@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from marker.draw import Draw, with_random_weights
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact, gradient
 from marker.learning import PartLearning
 
 
@@ -21,18 +21,13 @@ def queries_keys_and_values(draw: Draw) -> Inputs:
     )
 
 
-@exact(queries_keys_and_values, of=["attention"])
+@exact(queries_keys_and_values, of=["attention"], by=["keys"])
 def attention_is_scaled_and_ignores_padding(
     student: Any, queries: Tensor, keys: Tensor, values: Tensor, real: Tensor
 ) -> Inputs:
-    empty = student.attention(queries.clone(), keys.clone(), values.clone(), torch.zeros_like(real))
-    keys = tracked(keys)
+    empty = student.attention(queries, keys, values, torch.zeros_like(real))
     result = student.attention(queries, keys, values, real)
-    return {
-        "the result": result,
-        "the gradient of its sum by the keys": gradient(result, keys),
-        "whether it is finite when all is padding": empty.isfinite().all(),
-    }
+    return {"the result": result, "whether it is finite when all is padding": empty.isfinite().all()}
 
 
 def sizes(draw: Draw) -> Inputs:
@@ -47,12 +42,10 @@ def a_layer_and_tokens(draw: Draw) -> Inputs:
     return shape | dict(weights_seed=draw.weights_seed(), x=draw.numbers(*real.shape, shape["width"]), real=real)
 
 
-@exact(a_layer_and_tokens, within=1e-3, of=["Layer"])
+@exact(a_layer_and_tokens, within=1e-3, of=["Layer"], by=["x"])
 def a_layer_follows_its_equations(student: Any, weights_seed: int, x: Tensor, real: Tensor, **shape: int) -> Inputs:
     layer = with_random_weights(student.Layer(**shape), weights_seed).eval()
-    x = tracked(x)
-    outputs = layer(x, real.clone())[real]
-    return {"the real tokens' outputs": outputs, "the gradient of their sum by x": gradient(outputs, x)}
+    return {"the real tokens' outputs": layer(x, real)[real]}
 
 
 def an_extractor_and_chunks(draw: Draw) -> Inputs:

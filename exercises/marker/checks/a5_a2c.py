@@ -27,7 +27,7 @@ def the_actor_and_the_critic_each_learn_from_their_own_loss(
     student: Any, log_probs: Tensor, values: Tensor, advantages: Tensor, mask: Tensor
 ) -> Inputs:
     sources = dict(log_probs=tracked(log_probs), values=tracked(values), advantages=tracked(advantages))
-    actor, critic = student.actor_critic_losses(*sources.values(), mask.clone())
+    actor, critic = student.actor_critic_losses(*sources.values(), mask)
     results = {"the actor's loss": actor, "the critic's loss": critic}
     for what, loss in list(results.items()):
         results |= {f"the gradient of {what} by {name}": gradient(loss, x) * mask for name, x in sources.items()}

@@ -35,13 +35,11 @@ def old_and_new_policies(draw: Draw) -> Inputs:
     )
 
 
-@exact(old_and_new_policies, of=["clipped_loss"])
+@exact(old_and_new_policies, of=["clipped_loss"], by=["log_probs"])
 def clipping_stops_only_the_changes_that_pay(
     student: Any, log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, mask: Tensor, epsilon: float
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    loss = student.clipped_loss(log_probs, old_log_probs, advantages, mask, epsilon)
-    return {"the loss": loss, "its gradient by log_probs": gradient(loss, log_probs)}
+    return {"the loss": student.clipped_loss(log_probs, old_log_probs, advantages, mask, epsilon)}
 
 
 def texts_to_cut(draw: Draw) -> Inputs:

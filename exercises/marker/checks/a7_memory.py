@@ -13,12 +13,10 @@ def two_vectors(draw: Draw) -> Inputs:
     return dict(weights_seed=draw.weights_seed(), x=draw.numbers(*shape), y=draw.numbers(*shape))
 
 
-@exact(two_vectors, of=["Gate"])
+@exact(two_vectors, of=["Gate"], by=["x"])
 def the_gate_follows_its_equations(student: Any, weights_seed: int, x: Tensor, y: Tensor) -> Inputs:
     gate = with_random_weights(student.Gate(x.shape[1]), weights_seed)
-    x = tracked(x)
-    result = gate(x, y)
-    return {"gate(x, y)": result, "the gradient of its sum by x": gradient(result, x)}
+    return {"gate(x, y)": gate(x, y)}
 
 
 def sizes(draw: Draw) -> Inputs:

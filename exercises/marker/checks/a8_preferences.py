@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from marker.draw import Draw, linear, with_random_weights
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact, gradient
 from marker.handover import take_over
 from marker.learning import Learning, negated
 from marker.stage import Stage, episode_inputs
@@ -43,17 +43,11 @@ def scores_and_verdicts(draw: Draw) -> Inputs:
     )
 
 
-@exact(scores_and_verdicts, of=["preference_loss"])
+@exact(scores_and_verdicts, of=["preference_loss"], by=["first_scores", "second_scores"])
 def the_preference_loss_allows_ties_and_large_scores(
     student: Any, first_scores: Tensor, second_scores: Tensor, verdicts: Tensor
 ) -> Inputs:
-    first_scores, second_scores = tracked(first_scores), tracked(second_scores)
-    loss = student.preference_loss(first_scores, second_scores, verdicts)
-    return {
-        "the loss": loss,
-        "its gradient by first_scores": gradient(loss, first_scores),
-        "its gradient by second_scores": gradient(loss, second_scores),
-    }
+    return {"the loss": student.preference_loss(first_scores, second_scores, verdicts)}
 
 
 def verdicts_on_two_rivals(draw: Draw) -> Inputs:

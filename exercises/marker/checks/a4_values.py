@@ -64,7 +64,7 @@ def a_table_and_a_step(draw: Draw) -> Inputs:
     return dict(values=values_without_ties(draw, states), **step, rate=draw.fraction(), gamma=draw.fraction_or_end())
 
 
-@exact(a_table_and_a_step, of=["q_update"])
+@exact(a_table_and_a_step, of=["q_update"], changes=dict)
 def a_q_update_moves_one_value_towards_its_target(
     student: Any, values: Tensor, rate: float, gamma: float, **step: Tensor
 ) -> Inputs:
@@ -118,7 +118,7 @@ def the_online_network_picks_and_the_target_network_values(
     }
 
 
-@exact(lambda draw: dict(batches=draw.size + 1), cases=5, of=["dqn_round"])
+@exact(lambda draw: dict(batches=draw.size + 1), cases=5, of=["dqn_round"], changes=nn.Module)
 def the_target_network_is_copied_after_each_round_of_updates(student: Any, batches: int) -> Inputs:
     """Here an update only adds 1 to a bias of the online network, which so counts the updates that a network holds."""
     width = lab.CHUNKS + len(lab.WORDS)

@@ -59,7 +59,7 @@ def verdicts_on_two_rivals(draw: Draw) -> Inputs:
     return dict(weights_seed=draw.weights_seed(), against_wrong=verdicts(), against_longer=verdicts())
 
 
-@exact(verdicts_on_two_rivals, cases=8, within=0.05, of=["learn_reward"])
+@exact(verdicts_on_two_rivals, cases=8, within=0.05, of=["learn_reward"], changes=nn.Module)
 def the_learned_reward_matches_the_odds_of_the_verdicts(
     student: Any, weights_seed: int, against_wrong: Tensor, against_longer: Tensor
 ) -> Inputs:

@@ -4,6 +4,7 @@ import argparse
 import csv
 import os
 import re
+from collections import Counter
 from pathlib import Path
 from typing import TextIO
 
@@ -11,6 +12,7 @@ from marker import grade
 from marker.catalogue import FILES, checks_for, chosen
 from marker.keys import Solution
 
+WEIGHTS = {"exact": 40, "learning": 30, "questions": 30}  # of an assignment's 100 marks
 MONTHS = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sept?(ember)?|oct(ober)?|(nov|dec)(ember)?"
 VALUE = re.compile(rf"(true|false)\s*$|({MONTHS})[\W_]*\d", re.IGNORECASE)  # words that a spreadsheet converts
 
@@ -28,21 +30,29 @@ def names_of(folders: list[Path]) -> list[str]:
 
 
 class Sheet:
-    """For each assignment, how many of its exact checks passed and how many of its learning ones."""
+    """For each assignment: how many checks of each kind passed, the marks that they earn, and room for the rest."""
 
     def __init__(self, file: TextIO, options: argparse.Namespace) -> None:
         self.file = file
         self.writer = csv.writer(file)
         self.seed = options.seed
-        checks = [(number, check.kind) for number in chosen(options) for check in checks_for(number, options.exact)]
-        self.columns = list(dict.fromkeys(checks))
-        titles = [f"a{number} {kind} (of {checks.count((number, kind))})" for number, kind in self.columns]
-        self.writer.writerow(["student", *titles, f"total (of {len(checks)})", "missing", "seed"])
+        self.checks = {n: Counter(check.kind for check in checks_for(n, options.exact)) for n in chosen(options)}
+        titles = []
+        for number, kinds in self.checks.items():
+            titles += [f"a{number} {kind} (of {count})" for kind, count in kinds.items()]
+            titles.append(f"a{number} mark for checks (of {sum(WEIGHTS[kind] for kind in kinds)})")
+            titles.append(f"a{number} mark for questions (of {WEIGHTS['questions']})")
+        total = sum(kinds.total() for kinds in self.checks.values())
+        self.writer.writerow(["student", *titles, f"total (of {total})", "missing", "seed"])
 
     def add(self, name: str, marks: list[grade.Mark], missing: list[str]) -> None:
         passed = [(mark.number, mark.kind) for mark in marks if mark.status == grade.PASS]
-        counts = [passed.count(column) for column in self.columns]
-        self.writer.writerow([as_text(name), *counts, len(passed), " ".join(missing), self.seed])
+        cells: list[object] = []
+        for number, kinds in self.checks.items():
+            counts = {kind: passed.count((number, kind)) for kind in kinds}
+            earned = sum(WEIGHTS[kind] * counts[kind] / kinds[kind] for kind in kinds)
+            cells += [*counts.values(), round(earned, 1), ""]
+        self.writer.writerow([as_text(name), *cells, len(passed), " ".join(missing), self.seed])
         self.file.flush()  # an interruption keeps the rows so far
 
 

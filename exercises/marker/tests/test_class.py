@@ -1,13 +1,14 @@
 """course.py, as an instructor uses it."""
 
 import csv
+import io
 import re
 from pathlib import Path
 
 import course
 import pytest
 
-from marker import keys, near_matches, roster
+from marker import grade, keys, near_matches, roster
 from marker.catalogue import COURSE, FILES
 from marker.tests.helpers import changed, command, solution, submit
 
@@ -41,22 +42,45 @@ def test_a_class_gets_a_row_each_and_a_broken_submission_costs_the_others_nothin
     options = "--only", 5, "--exact", "--timeout", 8, "--seed", 9, "--csv", "marks.csv"
     folders = "007", "notes.txt", *submissions
     done = command(COURSE / "course.py", "grade", *folders, *options, cwd=tmp_path, PYTHONIOENCODING="cp1252")
+    a5_marks = "a5 mark for checks (of 40)", "a5 mark for questions (of 30)"
     assert rows_of(tmp_path / "marks.csv") == [
-        ["student", "a5 exact (of 3)", "total (of 3)", "missing", "seed"],
-        ["'007", "0", "0", "a5_a2c.py", "9"],
-        ["dies", "0", "0", "", "9"],
-        ["hangs", "0", "0", "", "9"],
-        ["dies in gae", "2", "2", "", "9"],  # only gae's own check fails
-        ["messy", "2", "2", "", "9"],
-        ["'=1+1", "2", "2", "", "9"],
-        ["garbled", "0", "0", "", "9"],
-        ["Zoë δ", "3", "3", "", "9"],
+        ["student", "a5 exact (of 3)", *a5_marks, "total (of 3)", "missing", "seed"],
+        ["'007", "0", "0.0", "", "0", "a5_a2c.py", "9"],
+        ["dies", "0", "0.0", "", "0", "", "9"],
+        ["hangs", "0", "0.0", "", "0", "", "9"],
+        ["dies in gae", "2", "26.7", "", "2", "", "9"],  # only gae's own check fails
+        ["messy", "2", "26.7", "", "2", "", "9"],
+        ["'=1+1", "2", "26.7", "", "2", "", "9"],
+        ["garbled", "0", "0.0", "", "0", "", "9"],
+        ["Zoë δ", "3", "40.0", "", "3", "", "9"],
     ]
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "9 passed, 15 failed")
     assert "notes.txt is a file" in done.stderr and "notes.txt" not in done.stdout
     for words in "found none", "process died", "within 8 s", "ValueError('\\u03b4 is", "Zoë \\u03b4: 3 passed":
         assert words in done.stdout
     assert "debugging" not in done.stdout and "Traceback" not in done.stderr
+
+
+def test_the_sheet_weighs_exact_checks_40_and_learning_ones_30_and_leaves_the_questions_empty():
+    file = io.StringIO()
+    sheet = roster.Sheet(file, course.parse(["grade", ".", "--only=1", "--only=5", "--seed=9"]))
+    passed = 3 * [(1, "exact")] + [(1, "learning"), (5, "exact"), (5, "learning")]
+    failed = [(1, "exact"), (1, "learning"), (5, "exact"), (5, "exact")]
+    sheet.add("ada", [grade.Mark(*one, "pass") for one in passed] + [grade.Mark(*one, "FAIL") for one in failed], [])
+    assert list(zip(*csv.reader(file.getvalue().splitlines()), strict=True)) == [
+        ("student", "ada"),
+        ("a1 exact (of 4)", "3"),
+        ("a1 learning (of 2)", "1"),
+        ("a1 mark for checks (of 70)", "45.0"),  # three quarters of 40, and half of 30
+        ("a1 mark for questions (of 30)", ""),
+        ("a5 exact (of 3)", "1"),
+        ("a5 learning (of 1)", "1"),
+        ("a5 mark for checks (of 70)", "43.3"),
+        ("a5 mark for questions (of 30)", ""),
+        ("total (of 10)", "6"),
+        ("missing", ""),
+        ("seed", "9"),
+    ]
 
 
 def test_marking_uses_the_instructors_helpers_and_the_students_own_assignments(handout):

@@ -4,7 +4,7 @@ Goal     Learn a baseline: a critic V that says what a state is worth, so that e
 Reading  The tutorial's section 7. The thesis's 2.2.4.1 with algorithm 4, and equation 2.14.
 Links    The thesis: https://research.sabanciuniv.edu/id/eprint/48877
          Schulman et al. (2015), for more on the advantages: https://arxiv.org/abs/1506.02438
-Time     About 3 hours. A run takes under half a minute.
+Time     About 3 hours. A run takes under half a minute; with --hard, up to three minutes.
 Mark     Every check passes, and the agent reaches 95% at no more than 2.4 chunks on the toy.
 
     δ_t = R_t + γ·V(s_(t+1)) − V(s_t),   where V is 0 after an episode's end
@@ -22,15 +22,22 @@ Questions
 1. What does A_t come to at λ = 0, and at λ = 1? Which of the two is biased when the critic is wrong?
 2. The critic sees the agent's state, and never the label. Would showing it the label bias the gradient at λ = 1?
 3. What can a critic do that leave-one-out can't, and what does it cost?
+4. Run with --hard (see support/comparisons/hard.py), and draw the curves of both tables. With a critic that learns,
+   which λs differ by more than the seeds do? With one that never learns, how many chunks does each λ read, and why
+   does even λ = 1 fall short? Explain both by question 1. To try other λs, add for example `--lam 0.5 0.95`.
 """
 
+import argparse
 from functools import partial
 
 import lab
 import torch.nn.functional as F
+from support.comparisons import hard
 from torch import Tensor, nn
 
 import skim
+
+LAMBDA = 0.8
 
 
 def gae(rewards: Tensor, values: Tensor, mask: Tensor, gamma: float, lam: float) -> Tensor:
@@ -75,13 +82,35 @@ def objective(
     # END SOLUTION
 
 
-def train(seed: int, lam: float = 0.8) -> lab.Run:
+def train(seed: int, lam: float = LAMBDA) -> lab.Run:
     agent = lab.reader(seed)
     critic = skim.mlp(agent.state_width, 1)
     return lab.fit(agent, partial(objective, critic=critic, lam=lam), critic)
 
 
+def train_hard(seed: int, lam: float, critic_learns: bool) -> hard.Run:
+    """With few episodes to learn from. A critic needs only one on each text."""
+    agent = hard.reader(seed)
+    critic = skim.mlp(agent.state_width, 1).requires_grad_(critic_learns)
+    return hard.fit(agent, partial(objective, critic=critic, lam=lam), critic, batches=200, texts=64, group=1)
+
+
+def fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1")
+    return float(text)
+
+
 ALGORITHMS = {"A2C": train}
 
 if __name__ == "__main__":
-    lab.show(ALGORITHMS, lab.command_line().seed)
+    meaning = f"one lambda or several, from 0 to 1 (default: {LAMBDA}, and with --hard also 0 and 1)"
+    options = lab.command_line("hard", lam=dict(type=fraction, nargs="+", help=meaning))
+    lams = options.lam or ([0, LAMBDA, 1] if options.hard else [LAMBDA])
+    if options.hard:
+        for title, learns in ("A critic that learns", True), ("A critic that never learns", False):
+            print(f"\n{title}")
+            methods = {f"lam {lam:g}": partial(train_hard, lam=lam, critic_learns=learns) for lam in lams}
+            hard.show(methods, options.seed)
+    else:
+        lab.show({f"A2C, lam {lam:g}": partial(train, lam=lam) for lam in lams}, options.seed)

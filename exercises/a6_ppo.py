@@ -143,7 +143,7 @@ def objective(
 def learner(agent: skim.Agent, passes: int, parts: int, epsilon: float, speed: float) -> lab.Learn:
     """PPO, with a new critic. `speed` multiplies the usual learning rates."""
     critic = skim.mlp(agent.state_width, 1)
-    optimizer = lab.adam(lab.rates(agent) | {critic: 2e-3}, speed)
+    optimizer = lab.adam(lab.rates(agent, critic), speed)
 
     def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
         batch = collect(agent, critic, texts, labels)

@@ -140,10 +140,10 @@ def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, elap
     return classifier_loss - bonus
 
 
-def rates(agent: skim.Agent) -> dict[nn.Module, float]:
+def rates(agent: skim.Agent, critic: nn.Module | None = None) -> dict[nn.Module, float]:
     """Learning rates. Unlike in skim.py the reader goes on learning, since this small one may have lost the clue."""
     slow = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 1e-3)
-    return slow | dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
+    return slow | {part: 2e-3 for part in (agent.stop_policy, agent.next_policy, critic) if part is not None}
 
 
 def adam(rates: dict[nn.Module, float], speed: float) -> torch.optim.Optimizer:
@@ -161,8 +161,7 @@ def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP
 
 def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
     """For one update a batch: skim.fit on `objective(agent, texts, labels, elapsed)`."""
-    parts = rates(agent) | ({critic: 2e-3} if critic else {})
-    return as_run(agent, skim.fit(agent, data(), objective, parts, EPOCHS, "agent", GROUP), played)
+    return as_run(agent, skim.fit(agent, data(), objective, rates(agent, critic), EPOCHS, "agent", GROUP), played)
 
 
 def loop(agent: skim.Agent, learn: Learn, epochs: int, group: int) -> Run:
@@ -199,11 +198,13 @@ def reaches_mark(accuracy: float, chunks: float) -> bool:
     return accuracy >= MIN_ACCURACY and chunks <= MAX_CHUNKS
 
 
-def command_line(*comparisons: str) -> argparse.Namespace:
-    """An assignment's options: `seed`, and those of `hard` and `news` that `comparisons` names."""
+def command_line(*comparisons: str, **own: dict[str, Any]) -> argparse.Namespace:
+    """`seed`, those of `hard` and `news` that `comparisons` names, and an assignment's `own` options for argparse."""
     console.escape_what_cannot_be_shown()
     parser = argparse.ArgumentParser(description="Runs this assignment. Its instructions are at the top of its file.")
     parser.add_argument("--seed", type=int, default=0, choices=range(1000), metavar="N", help="0 to 999 (default: 0)")
+    for name, settings in own.items():
+        parser.add_argument(f"--{name}", **settings)
     helps = {"hard": "compare on the harder toy, on five seeds from --seed on", "news": "compare on AG News"}
     if comparisons:
         one_of = parser.add_mutually_exclusive_group()

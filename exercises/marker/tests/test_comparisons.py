@@ -3,6 +3,8 @@
 import json
 import math
 import random
+import runpy
+import sys
 
 import course
 import datasets
@@ -55,20 +57,67 @@ def test_the_environment_allows_every_trail_and_no_one_chunk_of_it_names_the_ani
     assert min(map(len, animals.values())) == 2
 
 
-@pytest.mark.parametrize("number", [1, 6, 7])
-def test_every_method_on_the_harder_toy_trains_and_is_shown(number, monkeypatch, capsys):
+@pytest.fixture
+def tiny_hard(monkeypatch):
     full_loop = hard.loop
     small = {split: random.Random(0).sample(examples, 64) for split, examples in hard.data().items()}
     monkeypatch.setattr(hard, "data", lambda: small)
     monkeypatch.setattr(hard, "shared_reader", hard.new_agent)
-    monkeypatch.setattr(hard, "loop", lambda agent, learn, batches, texts, group: full_loop(agent, learn, 2, 8, 4))
+    monkeypatch.setattr(hard, "loop", lambda agent, learn, **sizes: full_loop(agent, learn, 2, 8, 4))
     monkeypatch.setattr(hard, "POINTS", 2)
     monkeypatch.setattr(hard, "SEEDS", 1)
+
+
+@pytest.mark.parametrize("number", [1, 6, 7])
+def test_every_method_on_the_harder_toy_trains_and_is_shown(number, tiny_hard, capsys):
     methods = load(COURSE / FILES[number]).HARD
     hard.show(methods, first_seed=3)
     *_, first, second, _, last = (line.split() for line in capsys.readouterr().out.splitlines())
     assert (first[0], second[0], last[:2]) == ("32", "64", ["seed", "3"])
     assert len(last[2:]) == len(methods) and all(float(cell) < -0.2 for cell in last[2:])
+
+
+def run_assignment_5(monkeypatch, arguments):
+    monkeypatch.setattr(sys, "argv", [FILES[5], *arguments.split()])
+    runpy.run_path(str(COURSE / FILES[5]), run_name="__main__")
+
+
+@pytest.mark.parametrize("arguments, lams", [("--hard", [0, 0.8, 1]), ("--hard --lam 0.25", [0.25])])
+def test_assignment_5_tries_each_lam_with_a_critic_that_learns_and_one_that_doesnt(
+    arguments, lams, tiny_hard, monkeypatch, capsys
+):
+    fit, runs = hard.fit, []
+
+    def noted(agent, objective, critic, **sizes):
+        before = torch.nn.utils.parameters_to_vector(critic.parameters())
+        run = fit(agent, objective, critic, **sizes)
+        runs.append(
+            (objective.keywords["lam"], not before.equal(torch.nn.utils.parameters_to_vector(critic.parameters())))
+        )
+        return run
+
+    monkeypatch.setattr(hard, "fit", noted)
+    run_assignment_5(monkeypatch, arguments)
+    assert runs == [(lam, learns) for learns in (True, False) for lam in lams]
+    headers = [line.split()[2::2] for line in capsys.readouterr().out.splitlines() if line.startswith(" episodes")]
+    assert headers == 2 * [list(map(str, lams))]
+
+
+@pytest.mark.parametrize("arguments, lams", [("", [0.8]), ("--lam 0 0.5", [0, 0.5])])
+def test_assignment_5_trains_on_the_toy_with_the_lams_that_are_given(arguments, lams, monkeypatch):
+    used = []
+    monkeypatch.setattr(lab, "reader", lab.new_agent)
+    monkeypatch.setattr(
+        lab, "fit", lambda agent, objective, critic: used.append(objective.keywords["lam"]) or (agent, [])
+    )
+    run_assignment_5(monkeypatch, arguments)
+    assert used == lams
+
+
+@pytest.mark.parametrize("lam", ["-0.1", "1.1", "nan", "half"])
+def test_a_lam_that_is_not_from_0_to_1_is_refused(lam, monkeypatch):
+    with pytest.raises(SystemExit, match="2"):
+        run_assignment_5(monkeypatch, f"--lam={lam}")
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 import lab
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import skim
 
@@ -141,7 +141,7 @@ def as_batch(examples: list[skim.Example]) -> tuple[list[Tensor], Tensor]:
     return [example.tokens for example in examples], torch.tensor([example.label for example in examples])
 
 
-def loop(agent: skim.Agent, learn: lab.Learn, batches: int, texts: int, group: int) -> Run:
+def loop(agent: skim.Agent, learn: lab.Learn, batches: int = 400, texts: int = 32, group: int = lab.GROUP) -> Run:
     """Calls `learn` on batches of so many random `texts`, each `group` times over."""
     curve = []
     for batch in range(batches):
@@ -153,15 +153,15 @@ def loop(agent: skim.Agent, learn: lab.Learn, batches: int, texts: int, group: i
     return Run(agent, curve)
 
 
-def fit(agent: skim.Agent, objective: lab.Objective) -> Run:
-    """For one update a batch."""
-    optimizer = lab.adam(lab.rates(agent), SPEED)
+def fit(agent: skim.Agent, objective: lab.Objective, critic: nn.Module | None = None, **sizes: int) -> Run:
+    """For one update a batch. The `sizes` are `loop`'s."""
+    optimizer = lab.adam(lab.rates(agent, critic), SPEED)
 
     def learn(texts: list[Tensor], labels: Tensor, elapsed: float) -> None:
         loss, _, _ = objective(agent, texts, labels, elapsed)
         skim.update(optimizer, loss)
 
-    return loop(agent, learn, batches=400, texts=32, group=lab.GROUP)
+    return loop(agent, learn, **sizes)
 
 
 # ---- Results -------------------------------------------------------------------------------------

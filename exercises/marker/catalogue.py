@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-COURSE = Path(__file__).resolve().parent.parent  # exercises/, or a handout
-CHECKS = Path("marker", "checks")  # in either
-NAMES = [path.name for path in (COURSE / CHECKS).glob("a[0-9]*_*.py")]
+COURSE = Path(__file__).resolve().parents[__name__.count(".")]  # exercises/, or a handout, where this is in support/
+CHECKS = Path(__file__).resolve().parent / "checks"
+NAMES = [path.name for path in CHECKS.glob("a[0-9]*_*.py")]
 FILES = dict(sorted((int(name[1 : name.index("_")]), name) for name in NAMES))  # 5: "a5_a2c.py"
 SECONDS = {"exact": 60, "learning": 600}  # the time that one check may take
 
 
 def checks_for(number: int, exact_only: bool = False) -> list[Any]:
-    checks = importlib.import_module(f"marker.checks.{Path(FILES[number]).stem}").CHECKS
+    checks = importlib.import_module(f"{__package__}.checks.{Path(FILES[number]).stem}").CHECKS
     return [check for check in checks if check.kind == "exact" or not exact_only]
 
 

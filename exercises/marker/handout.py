@@ -8,22 +8,19 @@ import torch
 
 from marker import imports, pages
 from marker.catalogue import COURSE, FILES, checks_for
-from marker.keys import STUDENTS_SEED, Solution, record_of
+from marker.keys import RECORD, STUDENTS_SEED, Solution
 from marker.pages import README
 
 ROOT = COURSE.parent
 SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n.*?# END SOLUTION\n", re.MULTILINE | re.DOTALL)
 PLANTED = re.compile(r"^( *)\S.*  # HANDOUT: (.*)$", re.MULTILINE)
+MARKER_IMPORT = re.compile(r"^( *from )(?=marker\b)", re.MULTILINE)
 
 FROM_THE_ROOT = ["skim.py", "requirements.txt", "docs/first.py", "docs/toy-run/model.pt"]
-TUTORIAL = "docs/tutorial.md"
-FURTHER_PAGES = [  # The coursework's results would give away answers.
-    "docs/tutorial.ipynb",
-    "docs/training.md",
-    "docs/study.md",
-    "docs/reference.md",
-    "docs/results.md",
-]
+# No handout has docs/coursework.md, which would give away answers.
+PAGES = [README, "docs/tutorial.md", "docs/tutorial.ipynb", "docs/training.md", "docs/reference.md"]
+PROJECT_PAGES = ["exercises/project.md", "docs/study.md", "docs/results.md"]
+TOOLS = {"plot": {"plot.py", "drawing"}, "gym": {"gym.py"}}  # the optional parts of skim_extras
 
 
 def without_solutions(source: str) -> str:
@@ -31,22 +28,15 @@ def without_solutions(source: str) -> str:
     return PLANTED.sub(r"\1\2", SOLUTION.sub(r"\1raise NotImplementedError  # YOUR CODE HERE\n", source))
 
 
-def expected_results(number: int) -> bytes:
-    """What the solution gives on the students' inputs: numbers, and no code."""
-    solution = Solution(number, STUDENTS_SEED)
+def expected_results(numbers: list[int]) -> bytes:
+    """What the solutions give on the students' inputs: numbers, and no code."""
+    results = {}
+    for number in numbers:
+        solution = Solution(number, STUDENTS_SEED)
+        results[number] = {check.name: solution.expected(check) for check in checks_for(number, exact_only=True)}
     packed = io.BytesIO()
-    torch.save({check.name: solution.expected(check) for check in checks_for(number, exact_only=True)}, packed)
+    torch.save(results, packed)
     return packed.getvalue()
-
-
-def copies(folder: Path, patterns: list[str]) -> dict[str, bytes]:
-    files: dict[str, bytes] = {}
-    for pattern in patterns:
-        paths = sorted(folder.glob(pattern))
-        if not paths:
-            raise FileNotFoundError(f"the handout needs {folder / pattern}")
-        files |= {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-    return files
 
 
 def read(path: str) -> str:
@@ -54,50 +44,44 @@ def read(path: str) -> str:
     return (ROOT / path).read_text(encoding="utf-8")
 
 
-def code_for(numbers: list[int]) -> dict[str, bytes]:
+def code_for(numbers: list[int]) -> dict[str, str]:
     """The assignments, their checks, grade.py, and what those import. The project comes only with the whole course."""
     stems = [Path(FILES[number]).stem for number in numbers]
     modules = ["marker.for_students", *stems, *(f"marker.checks.{stem}" for stem in stems)]
     if pages.has_project(numbers):
         modules.append("glance")
-    sources = {path: read(f"exercises/{path}") for path in imports.needed_by(modules, COURSE)}
-    sources["grade.py"] = sources.pop("marker/for_students.py")
-    return {path: without_solutions(source).encode("utf-8") for path, source in sources.items()}
+    paths = [f"exercises/{path}" for path in imports.needed_by(modules, COURSE)]
+    return {path: MARKER_IMPORT.sub(r"\1support.", without_solutions(read(path))) for path in paths}
 
 
-def skims_files() -> dict[str, bytes]:
-    package = copies(ROOT, ["skim_extras/**/*.py"])
-    without_tests = {path: content for path, content in package.items() if "tests" not in path.split("/")}
-    return copies(ROOT, FROM_THE_ROOT) | without_tests
-
-
-def pages_for(numbers: list[int]) -> dict[str, str]:
-    """Each page's text, by its path in the checkout."""
-    paths = [TUTORIAL, *FURTHER_PAGES]
-    if pages.has_project(numbers):
-        paths.append("exercises/project.md")
-    readme = pages.readme(read(README), numbers)
-    return {README: readme} | {path: read(path) for path in paths}
+def package_for(lessons: str) -> list[str]:
+    """The paths of skim_extras, without its tests, or the tools that the text of the `lessons` never names."""
+    unused = {"tests"}
+    for tool, its_parts in TOOLS.items():
+        if f"skim_extras.{tool}" not in lessons:
+            unused |= its_parts
+    paths = [path.relative_to(ROOT) for path in (ROOT / "skim_extras").rglob("*.py")]
+    return [path.as_posix() for path in paths if unused.isdisjoint(path.parts)]
 
 
 def contents(numbers: list[int]) -> dict[str, bytes]:
-    """Each file of the handout, by its path there."""
+    """Each file of the handout, by its path there. Until the last line, the paths are the checkout's."""
     torch.set_num_threads(1)  # as when a submission is checked
-    code = code_for(numbers)
-    texts = pages_for(numbers)
+    texts = {path: read(path) for path in PAGES + PROJECT_PAGES * pages.has_project(numbers)}
+    texts[README] = pages.readme(texts[README], numbers)
+    lessons = "".join(texts.get(path, "") for path in [README, *PROJECT_PAGES])
     pictures = [picture for path, text in texts.items() for picture in pages.pictures(path, text)]
-    files = skims_files() | copies(ROOT, pictures)
-    given = {*files, *texts, *(f"exercises/{path}" for path in code)}  # by their paths in the checkout
-    files |= code
+    copied = {path: (ROOT / path).read_bytes() for path in FROM_THE_ROOT + package_for(lessons) + pictures}
+    copied[f"exercises/marker/checks/{RECORD}"] = expected_results(numbers)
+    written = code_for(numbers)
+    given = {*copied, *texts, *written}
     for path, text in texts.items():
         adapt = pages.notebook if path.endswith(".ipynb") else pages.page
-        files[pages.place_of(path)] = adapt(path, text, given).encode("utf-8")
-    answers = "# Answers\n\nName:\n\n"
-    for number in numbers:
-        files[record_of(number).as_posix()] = expected_results(number)
-        answers += pages.questions(read(f"exercises/{FILES[number]}"))
-    files["answers.md"] = answers.encode("utf-8")
-    return files
+        written[path] = adapt(path, text, given)
+    questions = [pages.questions(read(f"exercises/{FILES[number]}")) for number in numbers]
+    written["answers.md"] = "# Answers\n\nName:\n\n" + "".join(questions)
+    files = copied | {path: text.encode("utf-8") for path, text in written.items()}
+    return {pages.place_of(path): content for path, content in files.items()}
 
 
 def write(folder: Path, numbers: list[int]) -> int:

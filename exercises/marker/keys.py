@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,11 +12,7 @@ from marker.exact import Exact
 from marker.failure import BrokenSolution
 
 STUDENTS_SEED = 0
-
-
-def record_of(number: int) -> Path:
-    """Where a handout keeps an assignment's expected results."""
-    return (CHECKS / "expected" / FILES[number]).with_suffix(".pt")
+RECORD = "expected.pt"  # beside a handout's checks: the solutions' results, by assignment and by check
 
 
 class Key:
@@ -59,7 +54,7 @@ class Solution(Key):
 class Recorded(Key):
     def __init__(self, number: int) -> None:
         super().__init__(number, STUDENTS_SEED)
-        self.outcomes = torch.load(COURSE / record_of(number), weights_only=True)
+        self.outcomes = torch.load(CHECKS / RECORD, weights_only=True)[number]
 
     def expected(self, check: Exact) -> Any:
         return self.outcomes[check.name]

@@ -16,8 +16,14 @@ ONLY = re.compile(r" ?<!-- only ([\d ]+) -->")  # in the README: the assignments
 REWORDINGS = {  # what is so in a checkout, and what in a handout
     r"\b([Tt]he|[Tt]his|skim's) repository": r"\1 handout",
     r"\./run_all\.sh(?= --)": "python skim.py",
+    r"`(python experiments/|\./run_all\.sh )[^`]*`(?= \w)": "A program that isn't in this handout",
     r"(?<![\w/])exercises/(?=\w)": "",
+    r"`exercises/`": "the handout's folder",
+    r"(?<![\w/])(?=marker/|requirements\.txt)": "support/",
 }
+MOVES = {"marker/for_students.py": "grade.py", "marker/": "support/marker/", "requirements": "support/requirements"}
+CHECKOUT_ONLY = r"run_all\.sh|experiments/|pip install '?\."
+POINTER = re.compile(rf"((?<=\.)\s|(?<=\n\n)){LINK.pattern}((?!\n\n)[^|])*?\.(?=\s)")  # a sentence that opens on a link
 
 
 def has_project(numbers: list[int]) -> bool:
@@ -49,8 +55,10 @@ def readme(source: str, numbers: list[int]) -> str:
 
 
 def place_of(path: str) -> str:
-    """Where a file of the checkout is in a handout, whose top is exercises/."""
-    return path.removeprefix("exercises/")
+    """Where a file of the checkout is in a handout, whose top is exercises/ without what no student opens."""
+    path = path.removeprefix("exercises/")
+    moved = (path.replace(old, new, 1) for old, new in MOVES.items() if path.startswith(old))
+    return next(moved, path)
 
 
 def target_of(path: str, link: str) -> str:
@@ -63,8 +71,18 @@ def pictures(path: str, source: str) -> list[str]:
     return [target_of(path, link) for link in PICTURE.findall(source)]
 
 
+def without_commands(text: str, absent: str) -> str:
+    """Without each line of shell, table or paragraph that names something `absent`, and any section left empty."""
+    text = re.sub(rf"^(python|\./).*({absent}).*\n", "", text, flags=re.MULTILINE)
+    text = "\n\n".join(block for block in text.split("\n\n") if not re.search(absent, block))
+    return re.sub(r"^## .*\n+(?=## )", "", text, flags=re.MULTILINE)
+
+
 def page(path: str, source: str, given: Container[str]) -> str:
-    """The page at `path`, for a student who has only the files `given`. A link to any other becomes its words."""
+    """The page at `path`, for a student who has only the files `given`. A link to any other becomes its words.
+
+    A sentence that opens on such a link only points there, and is left out.
+    """
 
     def relink(found: re.Match[str]) -> str:
         if found["path"] is None:  # code, where a[i](x) is no link
@@ -79,10 +97,14 @@ def page(path: str, source: str, given: Container[str]) -> str:
             section = ""
         return f"[{found['words']}]({route}{section})"
 
-    text = CODE_OR_LINK.sub(relink, source)
+    def unless_absent(found: re.Match[str]) -> str:
+        return found[0] if target_of(path, found["path"]) in given else ""
+
+    text = CODE_OR_LINK.sub(relink, POINTER.sub(unless_absent, source))
     for pattern, replacement in REWORDINGS.items():
         text = re.sub(pattern, replacement, text)
-    return text
+    no_plots = "" if "skim_extras/plot.py" in given else r"|skim_extras\.plot"
+    return without_commands(text, CHECKOUT_ONLY + no_plots)
 
 
 def notebook(path: str, source: str, given: Container[str]) -> str:

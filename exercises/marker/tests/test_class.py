@@ -84,7 +84,8 @@ def test_the_sheet_weighs_exact_checks_40_and_learning_ones_30_and_leaves_the_qu
 
 
 def test_marking_uses_the_instructors_helpers_and_the_students_own_assignments(handout):
-    for name in "skim.py", "lab.py", "marker/checks/a1_baselines.py", "marker/exact.py", "support/comparisons/hard.py":
+    helpers = "marker/checks/a1_baselines.py", "marker/exact.py", "comparisons/hard.py"
+    for name in "skim.py", "lab.py", *(f"support/{path}" for path in helpers):
         (handout / name).write_text("raise SystemExit('the copy of a student')", encoding="utf-8")
     submit(handout, 1, solution(1))
     submit(handout, 6, solution(6) + "from a5_a2c import gae")  # which must be their own blank, not our solution

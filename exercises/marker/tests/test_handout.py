@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 
 import course
@@ -39,12 +40,12 @@ def test_the_handout_holds_no_solution_no_marker_and_no_answer(handout):
     for number in FILES:
         for block in SOLUTION.finditer(solution(number)):
             assert max(block[0].splitlines()[1:-1], key=len).strip() not in everything
-    assert "Model answers" not in everything and not (handout / "marker" / "handout.py").exists()
+    assert "Model answers" not in everything and not list(handout.rglob("handout.py"))
     assert not list(handout.rglob("*.pyc")) and not list(handout.rglob("tests"))
 
 
 def test_the_expected_results_are_numbers_and_no_code(handout):
-    records = [torch.load(path, weights_only=True) for path in (handout / "marker" / "checks" / "expected").iterdir()]
+    records = torch.load(handout / "support" / "marker" / "checks" / "expected.pt", weights_only=True).values()
     results = [value for record in records for cases in record.values() for case in cases for value in case.values()]
     assert len(records) == len(FILES) and {type(value) for value in results} == {torch.Tensor}
 
@@ -111,7 +112,7 @@ def checkout(tmp_path, monkeypatch):
     return root
 
 
-def test_the_handout_has_all_of_skim_extras_but_its_tests(checkout):
+def test_the_handout_has_any_new_part_of_skim_extras_and_none_of_its_tests(checkout):
     for name in "inner/deep.py", "inner/tests/test_deep.py":
         (checkout / "skim_extras" / name).parent.mkdir()
         (checkout / "skim_extras" / name).touch()
@@ -123,11 +124,11 @@ def test_the_handout_has_all_of_skim_extras_but_its_tests(checkout):
 def test_the_handout_has_its_pages_with_their_pictures(checkout):
     (checkout / "docs" / "pictures" / "new.png").write_bytes(b"a picture")
     study = "[the tutorial](tutorial.md#end) ![a plot](pictures/new.png) "
-    (checkout / "docs" / "study.md").write_text(
+    (checkout / "docs" / "training.md").write_text(
         study + "[marks](instructors.md) [figures](coursework.md)", encoding="utf-8"
     )
     files = handouts.contents([2])
-    assert files["docs/study.md"].decode() == study + "marks figures"
+    assert files["docs/training.md"].decode() == study + "marks figures"
     assert files["docs/pictures/new.png"] == b"a picture"
     assert not {"docs/coursework.md", "docs/instructors.md"} & files.keys()
 
@@ -196,3 +197,87 @@ def test_a_pages_code_is_kept_and_its_commands_are_the_handouts():
     code = "`train[name](seed)`\n```python\ntrain[name](seed)\n```\n"
     commands = "./run_all.sh --seed 1; python exercises/glance.py"
     assert pages.page("docs/study.md", code + commands, []) == code + "python skim.py --seed 1; python glance.py"
+
+
+def test_a_page_loses_the_commands_that_a_handout_lacks_and_keeps_the_rest():
+    source = """## Installing
+
+Run `./run_all.sh`, or
+`pip install .`
+
+## Use
+
+It reads. [The results](results.md) have
+more. `python experiments/devices.py OUT.json` measures it.
+
+| flag | Sets it. [Figures](results.md) |
+| next | Kept. |
+
+```sh
+python skim.py
+python -m skim_extras.plot runs/a
+```
+"""
+    kept = """## Use
+
+It reads. A program that isn't in this handout measures it.
+
+| flag | Sets it. Figures |
+| next | Kept. |
+
+```sh
+python skim.py
+```
+"""
+    assert pages.page("docs/tutorial.md", source, []) == kept
+    assert "skim_extras.plot" in pages.page("docs/tutorial.md", source, ["skim_extras/plot.py"])
+
+
+def test_a_handout_of_two_assignments_has_ten_entries_and_no_page_or_tool_that_they_dont_need():
+    files = handouts.contents([1, 5])
+    to_open = {"README.md", "answers.md", FILES[1], FILES[5], "grade.py", "lab.py", "skim.py", "docs"}
+    assert {name.split("/")[0] for name in files} == to_open | {"skim_extras", "support"}
+    assert [name for name in files if re.search("plot|drawing|gym|study|results", name)] == []
+    assert len([name for name in files if not name.startswith("skim_extras/")]) <= 42
+
+
+def prose_of(folder):
+    """Each page, the notebook's prose, and each assignment's instructions."""
+    book = json.loads((folder / "docs" / "tutorial.ipynb").read_text(encoding="utf-8"))
+    cells = ["".join(cell["source"]) for cell in book["cells"] if cell["cell_type"] == "markdown"]
+    instructions = [path.read_text(encoding="utf-8").split('"""')[1] for path in folder.glob("a[0-9]*.py")]
+    return [*cells, *instructions, *(path.read_text(encoding="utf-8") for path in folder.rglob("*.md"))]
+
+
+def commands_in(text):
+    start = r"(?:python|pip|pytest|bash|\./\S+\.sh)"
+    found = re.findall(rf"^ *({start} .*)", text, re.MULTILINE) + re.findall(rf"`({start}(?:\s[^`]*)?)`", text)
+    return [shlex.split(line, comments=True) for line in found]
+
+
+@pytest.mark.parametrize("numbers", [[1, 5], [1, 5, 6, 12], list(FILES)])
+def test_every_command_link_and_path_in_a_handout_works_there(numbers, tmp_path):
+    handouts.write(tmp_path, numbers)
+    texts = prose_of(tmp_path)
+    assert [target for target in linked_from(tmp_path) if not target.exists()] == []
+    paths = {
+        path
+        for text in texts
+        for path in re.findall(r"(?<![\w/])(?:support|marker|docs|experiments|exercises)/[\w/-]*(?:\.\w+)?", text)
+    }
+    assert paths and [path for path in paths if not (tmp_path / path).exists()] == []
+    modules = {name for text in texts for name in re.findall(r"skim_extras\.(\w+)", text)}
+    assert [name for name in modules if not list((tmp_path / "skim_extras").glob(f"{name}*"))] == []
+    assert all(text.count("```") % 2 == 0 for text in texts)
+    flags = {}  # that the pages give to each program
+    for tool, *words in (words for text in texts for words in commands_in(text)):
+        if tool == "pip":
+            assert not words[1].startswith(".") and (words[1] != "-r" or (tmp_path / words[2]).is_file()), words
+        else:
+            assert tool == "python", tool
+            program = tuple(words[: 2 if words[0] == "-m" else 1])
+            flags.setdefault(program, set()).update(word for word in words if word.startswith("--"))
+    assert {("skim.py",), ("grade.py",), (FILES[1],)} <= flags.keys()
+    for program, wanted in flags.items():  # a whole run takes minutes, so each program only starts and lists its flags
+        done = command(*program, "--help", cwd=tmp_path)
+        assert done.returncode == 0 and wanted <= set(re.findall(r"--[\w-]+", done.stdout)), (program, done)

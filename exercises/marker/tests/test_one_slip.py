@@ -99,7 +99,7 @@ def test_neither_the_checks_nor_their_report_say_where_the_silent_bug_is(handout
         file.write("ALGORITHMS.clear()\n")  # so that its learning check fails at once
     report = command("grade.py", "--only", 2, cwd=handout).stdout
     assert report.splitlines()[-1] == "0 passed, 2 failed"
-    assert culprit not in report + (handout / "marker" / "checks" / FILES[2]).read_text(encoding="utf-8")
+    assert culprit not in report + (handout / "support" / "marker" / "checks" / FILES[2]).read_text(encoding="utf-8")
 
 
 def test_a_student_is_told_which_function_a_check_waits_for(handout):

@@ -2,11 +2,13 @@
 
 import io
 import re
+from modulefinder import ModuleFinder
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from marker import imports, pages
+from marker import pages
 from marker.catalogue import COURSE, FILES, checks_for
 from marker.keys import RECORD, STUDENTS_SEED, Solution
 from marker.pages import README
@@ -44,13 +46,22 @@ def read(path: str) -> str:
     return (ROOT / path).read_text(encoding="utf-8")
 
 
+def needed_by(modules: list[str], folder: Path) -> list[str]:
+    """The paths, within `folder`, of these modules and of all that they import from there, however indirectly."""
+    finder: Any = ModuleFinder([str(folder)])
+    for module in modules:
+        finder.import_hook(module)
+    files = [module.__file__ for module in finder.modules.values() if module.__file__]  # a built-in one has none
+    return sorted(Path(file).relative_to(folder).as_posix() for file in files)
+
+
 def code_for(numbers: list[int]) -> dict[str, str]:
     """The assignments, their checks, grade.py, and what those import. The project comes only with the whole course."""
     stems = [Path(FILES[number]).stem for number in numbers]
     modules = ["marker.for_students", *stems, *(f"marker.checks.{stem}" for stem in stems)]
     if pages.has_project(numbers):
         modules.append("glance")
-    paths = [f"exercises/{path}" for path in imports.needed_by(modules, COURSE)]
+    paths = [f"exercises/{path}" for path in needed_by(modules, COURSE)]
     return {path: MARKER_IMPORT.sub(r"\1support.", without_solutions(read(path))) for path in paths}
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from marker import handout as handouts
-from marker import imports, learning, pages
+from marker import learning, pages
 from marker.catalogue import COURSE, FILES
 from marker.handout import SOLUTION
 from marker.pages import LINK
@@ -144,7 +144,7 @@ def test_a_program_needs_what_it_imports_however_indirectly_and_no_more(tmp_path
     (tmp_path / "box").mkdir()
     for name, source in sources.items():
         (tmp_path / name).write_text(source, encoding="utf-8")
-    assert imports.needed_by(["main"], tmp_path) == sorted(sources.keys() - {"box/unused.py"})
+    assert handouts.needed_by(["main"], tmp_path) == sorted(sources.keys() - {"box/unused.py"})
 
 
 def test_a_handout_leaves_out_the_code_of_other_assignments():

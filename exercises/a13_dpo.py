@@ -53,8 +53,6 @@ import torch
 import torch.nn.functional as F
 from support import systems
 from support.measures import continuations
-from support.measures.continuations import measure
-from support.rlhf import tasks
 from support.rlhf.gpt import GPT, PAD
 from support.rlhf.tasks import Task
 from torch import Tensor
@@ -172,13 +170,7 @@ def train(task: Task, plan: Plan, seed: int, curve: systems.Curve | None = None)
 
 
 def experiment(options: systems.Options) -> systems.Report:
-    plan = PLANS[options.dataset]
-    task = tasks.for_dataset(options.dataset, options.seed)
-    curve = continuations.curve_for(task)
-    models = train(task, plan, options.seed, curve)
-    openings = task.openings[options.split]
-    measured = {name: measure(model, task, openings, options.seed) for name, model in models.items()}
-    return continuations.report(measured, task, options.split, plan._asdict(), curve)
+    return continuations.compare(train, PLANS[options.dataset], options)
 
 
 if __name__ == "__main__":

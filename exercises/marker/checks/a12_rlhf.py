@@ -1,14 +1,11 @@
 from typing import Any
 
-from support.rlhf import tasks
 from support.rlhf.gpt import PAD
 from torch import Tensor
 
-from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
+from marker.checks.language_models import learns_the_toy, logits_and_texts, logits_for, texts
 from marker.draw import Draw
 from marker.exact import Inputs, exact
-from marker.learning import negated
-from marker.system_learning import SystemLearning, Trained
 
 
 def log_probs_for(draw: Draw, tokens: Tensor, start: int) -> Tensor:
@@ -114,10 +111,10 @@ def grpo_averages_over_each_continuations_own_tokens(
 # ---- Learning
 
 LEAST_POSITIVE = {"rloo": 0.75, "grpo": 0.65}
-
-
-RLOO_PARTS = ["continuation_log_probs", "penalised_rewards", "rloo_loss"]
-GRPO_PARTS = ["group_advantages", "clipped_gains", "grpo_loss"]  # kl_estimates has no gradient yet, while π is π_ref
+PARTS = {
+    "rloo": ["continuation_log_probs", "penalised_rewards", "rloo_loss"],
+    "grpo": ["group_advantages", "clipped_gains", "grpo_loss"],  # kl_estimates has no gradient yet, while π is π_ref
+}
 
 CHECKS = [
     a_token_takes_its_log_probability_from_the_place_before,
@@ -127,15 +124,5 @@ CHECKS = [
     the_clip_stops_only_the_changes_that_pay,
     the_kl_estimate_is_never_negative_and_keeps_its_gradient,
     grpo_averages_over_each_continuations_own_tokens,
-    SystemLearning(
-        "rloo and grpo learn the toy and stay near the reference",
-        train,
-        untrained=lambda module, seed: tasks.untrained_toy_model(),
-        stages={
-            "pretraining": Trained(),
-            "rloo": Trained("pretraining", dict.fromkeys(RLOO_PARTS, negated)),
-            "grpo": Trained("pretraining", dict.fromkeys(GRPO_PARTS, negated)),
-        },
-        miss=lambda module, networks, seed: misses_the_mark(LEAST_POSITIVE, networks, seed),
-    ),
+    learns_the_toy("rloo and grpo learn the toy and stay near the reference", LEAST_POSITIVE, PARTS),
 ]

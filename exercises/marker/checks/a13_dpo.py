@@ -1,14 +1,11 @@
 from typing import Any
 
 import torch
-from support.rlhf import tasks
 from torch import Tensor
 
-from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
+from marker.checks.language_models import learns_the_toy, logits_and_texts, logits_for, texts
 from marker.draw import Draw
 from marker.exact import Inputs, exact
-from marker.learning import negated
-from marker.system_learning import SystemLearning, Trained
 
 
 @exact(logits_and_texts, of=["text_log_probs"], by=["logits"])
@@ -56,18 +53,12 @@ def dpo_fits_the_implicit_rewards_to_the_pairs(student: Any, logits: Tensor, bet
 # ---- Learning
 
 LEAST_POSITIVE = {"dpo": 0.7}
-PARTS = ["text_log_probs", "bradley_terry_loss", "implicit_rewards", "dpo_loss"]
+PARTS = {"dpo": ["text_log_probs", "bradley_terry_loss", "implicit_rewards", "dpo_loss"]}
 
 CHECKS = [
     a_continuations_log_probability_is_the_sum_of_its_tokens,
     bradley_terry_wants_the_winner_ahead,
     the_implicit_reward_is_what_the_policy_adds_to_the_reference,
     dpo_fits_the_implicit_rewards_to_the_pairs,
-    SystemLearning(
-        "dpo learns the toy and stays near the reference",
-        train,
-        untrained=lambda module, seed: tasks.untrained_toy_model(),
-        stages={"pretraining": Trained(), "dpo": Trained("pretraining", dict.fromkeys(PARTS, negated))},
-        miss=lambda module, networks, seed: misses_the_mark(LEAST_POSITIVE, networks, seed),
-    ),
+    learns_the_toy("dpo learns the toy and stays near the reference", LEAST_POSITIVE, PARTS),
 ]

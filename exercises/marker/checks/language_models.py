@@ -1,5 +1,6 @@
 """What the checks of assignments 12 and 13 share: made-up texts and logits, and the mark on the toy."""
 
+from functools import partial
 from typing import Any
 
 from support.measures.continuations import measure
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from marker.draw import Draw
 from marker.exact import Inputs
+from marker.learning import negated
+from marker.system_learning import SystemLearning, Trained
 
 MOST_KL = 1.5  # nats a continuation. With no penalty it is ten times that.
 WORDS = 2  # in the made-up vocabulary, beside PAD and END
@@ -38,7 +41,7 @@ def train(module: Any, seed: int) -> None:
     module.train(tasks.toy(tasks.pretrained_toy_model(seed)), module.PLANS["toy"], seed)
 
 
-def misses_the_mark(least_positive: dict[str, float], networks: dict[str, Any], seed: int) -> str:
+def miss(least_positive: dict[str, float], module: Any, networks: dict[str, Any], seed: int) -> str:
     """`least_positive` has a share for each stage. The reference is positive half the time."""
     task = tasks.toy(networks["pretraining"])
     for stage, least in least_positive.items():
@@ -47,3 +50,10 @@ def misses_the_mark(least_positive: dict[str, float], networks: dict[str, Any], 
             mark = f"{least:.0%} positive at a KL of {MOST_KL} or less"
             return f"expected {stage} to be {mark}, got {figures['positive']:.1%} at {figures['kl']:.2f}"
     return ""
+
+
+def learns_the_toy(name: str, least_positive: dict[str, float], parts: dict[str, list[str]]) -> SystemLearning:
+    """`parts` has the functions that must drive each stage after the pretraining."""
+    stages = {"pretraining": Trained()}
+    stages |= {stage: Trained("pretraining", dict.fromkeys(names, negated)) for stage, names in parts.items()}
+    return SystemLearning(name, train, lambda *_: tasks.untrained_toy_model(), stages, partial(miss, least_positive))

@@ -268,7 +268,9 @@ def trained():
 
 def test_with_no_penalty_the_policy_earns_most_and_fails_the_judge(trained):
     task = tasks.toy(trained["reference"])
-    reference, no_kl, rloo, _ = (a12.measure(model, task, task.openings["test"], 0)[1] for model in trained.values())
+    reference, no_kl, rloo, _ = (
+        continuations.measure(model, task, task.openings["test"], 0)[1] for model in trained.values()
+    )
     assert reference["kl"] == pytest.approx(0, abs=1e-4) and reference["positive"] == pytest.approx(0.5, abs=0.06)
     assert no_kl["reward"] > 3 * rloo["reward"] and no_kl["kl"] > 10 * rloo["kl"] and no_kl["positive"] < 0.1
 

@@ -17,7 +17,6 @@ BLAME = ["dull", "slow", "silly", "cold"]
 GO_ON = 0.1  # the chance of another adjective, after each
 MOST_ADJECTIVES = 5
 TOY_OPENINGS = [f"{first} the {thing} was" for thing in THINGS for first in MOODS]
-TEST_SEED = 2  # a marker's samples come from a later one
 
 
 def toy(count: int, seed: int) -> list[str]:

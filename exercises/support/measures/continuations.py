@@ -1,5 +1,6 @@
 """What a tuned language model writes, in assignments 12 and 13: its figures, its learning curve and its report."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from support import systems
+from support.rlhf import tasks
 from support.rlhf.gpt import END, GPT, PAD
 from support.rlhf.tasks import Task
 from support.rlhf.vocabulary import Vocabulary
@@ -52,10 +54,6 @@ def measure(model: GPT, task: Task, openings: list[str], seed: int) -> Measured:
     return texts, dict(positive=fmean(task.judge(texts))) | figures
 
 
-def curve_for(task: Task) -> systems.Curve:
-    return systems.Curve(lambda model: sample(model, task, task.openings["validation"][:WATCHED])[1], parts=5)
-
-
 def distinct(continuations: Tensor) -> float:
     """Of all the pairs of neighbouring tokens in these rows, the share that are different pairs."""
     pairs = [pair for row in continuations.tolist() for pair in pairwise(row) if min(pair) > END]
@@ -75,9 +73,13 @@ def shown(openings: list[str], texts: dict[str, list[str]], vocabulary: Vocabula
     return samples
 
 
-def report(
-    measured: dict[str, Measured], task: Task, split: str, plan: dict[str, Any], curve: systems.Curve
-) -> systems.Report:
+def compare(train: Callable[..., dict[str, GPT]], plan: Any, options: systems.Options) -> systems.Report:
+    """Measures each of the models that `train(task, plan, seed, curve)` gives."""
+    seed, split = options.seed, options.split
+    task = tasks.toy(tasks.pretrained_toy_model(seed)) if options.dataset == "toy" else tasks.imdb(seed)
+    curve = systems.Curve(lambda model: sample(model, task, task.openings["validation"][:WATCHED])[1], parts=5)
+    models = train(task, plan, seed, curve)
+    measured = {name: measure(model, task, task.openings[split], seed) for name, model in models.items()}
     samples = shown(task.openings[split], {name: texts for name, (texts, _) in measured.items()}, task.vocabulary)
     return systems.Report(
         {name: figures for name, (_, figures) in measured.items()},
@@ -85,6 +87,6 @@ def report(
         samples=samples,
         not_shares=("reward", "kl", "tokens"),
         legend=f"{LEGEND} {task.legend} {RULE}",
-        details=plan | task.details | dict(tries=task.tries, samples=samples, rule=RULE),
+        details=plan._asdict() | task.details | dict(tries=task.tries, samples=samples, rule=RULE),
         curve=curve.points,
     )

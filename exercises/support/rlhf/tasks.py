@@ -95,7 +95,3 @@ def imdb(seed: int) -> Task:
         legend=IMDB_LEGEND,
         details=dict(shape=reference.shape._asdict(), precision=precision, reward_model=reward_model.figures),
     )
-
-
-def for_dataset(name: str, seed: int) -> Task:
-    return toy(pretrained_toy_model(seed)) if name == "toy" else imdb(seed)

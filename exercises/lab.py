@@ -152,16 +152,12 @@ def adam(rates: dict[nn.Module, float], speed: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, fused=True)
 
 
-def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP) -> Run:
-    """From skim's history of a training that played `played` episodes for each text in each epoch."""
+def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
+    """For one update a batch: skim.fit. The curve counts `played` episodes for each text in each epoch."""
+    history = skim.fit(agent, data(), objective, rates(agent, critic), EPOCHS, "agent", GROUP)
     episodes = played * len(data()["train"])
     rows = [(row["epoch"], row["validation"]) for row in history]
     return Run(agent, [(epoch * episodes, row["accuracy"], row["chunks"]) for epoch, row in rows])
-
-
-def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
-    """For one update a batch: skim.fit on `objective(agent, texts, labels, elapsed)`."""
-    return as_run(agent, skim.fit(agent, data(), objective, rates(agent, critic), EPOCHS, "agent", GROUP), played)
 
 
 def loop(agent: skim.Agent, learn: Learn, epochs: int, group: int) -> Run:

@@ -7,7 +7,7 @@ class Failure(Exception):
     """The submission didn't do what was expected. The message says what was, and what came."""
 
 
-class Waiting(Failure):
+class Waiting(BaseException):  # so that it passes through a check's `except Exception`, and a submission's
     """The check called a function that has failed its own check. The message is that function's name."""
 
 

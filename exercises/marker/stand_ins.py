@@ -7,14 +7,12 @@ called: the check then waits until that function is mended.
 import functools
 from typing import Any, NamedTuple
 
+from marker.failure import Waiting
+
 
 class StandIns(NamedTuple):
     names: tuple[str, ...]  # of functions, classes or methods: "gae", "Replay", "Layer.forward"
     lent: bool
-
-
-class Called(BaseException):
-    """It is no Exception, so that it passes through a check's `except Exception`, and a submission's."""
 
 
 def holder(module: Any, name: str) -> tuple[Any, str]:
@@ -25,7 +23,7 @@ def holder(module: Any, name: str) -> tuple[Any, str]:
 
 def telltale(name: str) -> Any:
     def tell(*arguments: Any, **named: Any) -> None:
-        raise Called(name)
+        raise Waiting(name)
 
     return tell
 

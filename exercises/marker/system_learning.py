@@ -12,6 +12,7 @@ import copy
 import functools
 import inspect
 import itertools
+import operator
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -46,12 +47,8 @@ class Watch:
         self.record: Record = {}
         self.spoiling: dict[str, Spoiler] = {}
 
-    def call(self, name: str, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        spoiled = functools.partial(self.spoiling[name], function) if name in self.spoiling else function
-        return spoiled(*arguments, **named)
-
     def stand_in(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments, **named: self.call(name, function, *arguments, **named)
+        return lambda *arguments, **named: self.spoiling.get(name, operator.call)(function, *arguments, **named)
 
     @contextlib.contextmanager
     def over(self, student: Any) -> Iterator[None]:

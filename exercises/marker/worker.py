@@ -18,7 +18,7 @@ from tqdm import tqdm
 from marker import limits
 from marker.catalogue import COURSE, checks_for, load
 from marker.failure import Failure, Waiting, explain
-from marker.stand_ins import Called, StandIns, put_in
+from marker.stand_ins import StandIns, put_in
 
 
 def attempt(path: Path, check: Any, seed: int, stand_ins: StandIns | None = None) -> Any:
@@ -29,8 +29,6 @@ def attempt(path: Path, check: Any, seed: int, stand_ins: StandIns | None = None
         if stand_ins:
             put_in(module, stand_ins.names, solution)
         return check and check.run(module, seed)
-    except Called as called:
-        raise Waiting(str(called)) from called
     except (Exception, SystemExit) as error:
         raise Failure(explain(error, str(path))) from error
 

@@ -27,11 +27,11 @@ Questions
    does even λ = 1 fall short? Explain both by question 1. To try other λs, add for example `--lam 0.5 0.95`.
 """
 
-import argparse
 from functools import partial
 
 import lab
 import torch.nn.functional as F
+from support import console
 from support.comparisons import hard
 from torch import Tensor, nn
 
@@ -95,15 +95,10 @@ def train_hard(seed: int, lam: float, critic_learns: bool) -> hard.Run:
     return hard.fit(agent, partial(objective, critic=critic, lam=lam), critic, batches=200, texts=64, group=1)
 
 
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError("must be from 0 to 1")
-    return float(text)
-
-
 ALGORITHMS = {"A2C": train}
 
 if __name__ == "__main__":
+    fraction = console.limited(float, lambda lam: 0 <= lam <= 1, "from 0 to 1")
     meaning = f"one lambda or several, from 0 to 1 (default: {LAMBDA}, and with --hard also 0 and 1)"
     options = lab.command_line("hard", lam=dict(type=fraction, nargs="+", help=meaning))
     lams = options.lam or ([0, LAMBDA, 1] if options.hard else [LAMBDA])

@@ -75,12 +75,6 @@ def record_curves(options: argparse.Namespace) -> int:
     return 0
 
 
-def seed(text: str) -> int:
-    if int(text) < 0:  # these would give the training texts for a test
-        raise argparse.ArgumentTypeError("must be 0 or more")
-    return int(text)
-
-
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -95,6 +89,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     marking.add_argument("folders", type=Path, nargs="+", metavar="DIR")
     catalogue.add_options(marking)
     marking.add_argument("--csv", type=Path, metavar="FILE", help="write a row of marks for each folder to a new file")
+    seed = console.limited(int, lambda seed: seed >= 0, "0 or more")  # a lower one would test on the training texts
     fresh = 1 + secrets.randbelow(999_999_999)
     seed_help = "of the inputs and the test texts (default: a new one; the students' is 0)"
     marking.add_argument("--seed", type=seed, default=fresh, metavar="N", help=seed_help)

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from support import console
+
 COURSE = Path(__file__).resolve().parents[__name__.count(".")]  # exercises/, or a handout, where this is in support/
 CHECKS = Path(__file__).resolve().parent / "checks"
 NAMES = [path.name for path in CHECKS.glob("a[0-9]*_*.py")]
@@ -29,13 +31,8 @@ def load(path: Path) -> Any:
     return module
 
 
-def seconds(text: str) -> float:
-    if not 0 < float(text) <= 86_400:
-        raise argparse.ArgumentTypeError("must be more than 0, and a day at most")
-    return float(text)
-
-
 def add_options(parser: argparse.ArgumentParser) -> None:
+    seconds = console.limited(float, lambda seconds: 0 < seconds <= 86_400, "more than 0, and a day at most")
     numbers = ", ".join(map(str, FILES))
     limits = "{exact} for an exact one, {learning} for a learning one".format(**SECONDS)
     parser.add_argument("--only", type=int, choices=FILES, action="append", metavar="N", help=f"assignment {numbers}")

@@ -81,7 +81,7 @@ def contents(numbers: list[int]) -> dict[str, bytes]:
     texts = {path: read(path) for path in PAGES + PROJECT_PAGES * pages.has_project(numbers)}
     texts[README] = pages.readme(texts[README], numbers)
     lessons = "".join(texts.get(path, "") for path in [README, *PROJECT_PAGES])
-    pictures = [picture for path, text in texts.items() for picture in pages.pictures(path, text)]
+    pictures = [pages.target_of(path, link) for path, text in texts.items() for link in pages.PICTURE.findall(text)]
     copied = {path: (ROOT / path).read_bytes() for path in FROM_THE_ROOT + package_for(lessons) + pictures}
     copied[f"exercises/marker/checks/{RECORD}"] = expected_results(numbers)
     written = code_for(numbers)

@@ -1,5 +1,6 @@
 """Takes over a submission's `train` at the moment when it hands its work to `lab.fit` or `lab.loop`."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -16,14 +17,10 @@ class Handover(BaseException):
     """A call that was not made. It is no Exception, so that it passes through a submission's `except Exception`."""
 
     def __init__(self, trainer: str, arguments: dict[str, Any]) -> None:
-        self.trainer = TRAINERS[trainer]
-        self.arguments = arguments
+        self.train = functools.partial(TRAINERS[trainer], **arguments)  # makes the call after all
         self.agent = arguments["agent"]
         self.objective: Any = arguments.get("objective")  # of lab.fit
         self.learn: Any = arguments.get("learn")  # of lab.loop
-
-    def train(self) -> None:
-        self.trainer(**self.arguments)
 
 
 def take_over(train: Callable[[], Any], trainer: str) -> Handover:

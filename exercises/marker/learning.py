@@ -114,8 +114,6 @@ class Learning:
         misses = []
         for seed in SEEDS:
             weights = ask(seed)
-            if not all(values.isfinite().all() for values in weights.values()):
-                raise Failure("expected finite weights after training, got NaN or infinity")
             module = key.module
             try:
                 figures = test(self.rebuild(module, weights), key.seed)
@@ -146,6 +144,8 @@ class PartLearning(Learning):
 
 def holding(agent: Any, weights: Weights) -> Any:
     """The agent, with those of `weights` that it has a place for."""
+    if not all(values.isfinite().all() for values in weights.values()):
+        raise Failure("expected finite weights after training, got NaN or infinity")
     agent.load_state_dict({name: weights[name] for name in agent.state_dict()})
     return agent
 

@@ -66,11 +66,6 @@ def target_of(path: str, link: str) -> str:
     return posixpath.normpath(posixpath.join(posixpath.dirname(path), link))
 
 
-def pictures(path: str, source: str) -> list[str]:
-    """The paths in the checkout of those that a page shows."""
-    return [target_of(path, link) for link in PICTURE.findall(source)]
-
-
 def without_commands(text: str, absent: str) -> str:
     """Without each line of shell, table or paragraph that names something `absent`, and any section left empty."""
     text = re.sub(rf"^(python|\./).*({absent}).*\n", "", text, flags=re.MULTILINE)

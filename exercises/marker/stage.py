@@ -61,14 +61,11 @@ class Stage:
         self.choices.append(choose)
         return self.episodes(texts, self.parts)
 
-    def reader(self, seed: int) -> skim.Agent:
-        return self.agent
-
     @contextlib.contextmanager
     def set(self) -> Iterator[None]:
         self.agent = lab.new_agent(0)
         self.agent.config = replace(self.agent.config, alpha=self.inputs["alpha"], entropy=self.inputs["entropy"])
-        with patch.object(lab, "reader", self.reader), patch.object(skim, "rollout", self.rollout):
+        with patch.object(lab, "reader", lambda seed: self.agent), patch.object(skim, "rollout", self.rollout):
             yield
 
     def gradients(self, loss: Tensor, what: str = "the loss") -> dict[str, Tensor]:

@@ -138,6 +138,4 @@ class SystemLearning:
         if not same(record[stage]["before"], record[earlier]["after"] if earlier else network.state_dict()):
             start = f"where '{earlier}' ended" if earlier else "from the untrained network that you were given"
             raise Failure(f"expected the stage '{stage}' to start {start}, got other weights")
-        if not all(values.isfinite().all() for values in record[stage]["after"].values()):
-            raise Failure("expected finite weights after training, got NaN or infinity")
         return holding(network, record[stage]["after"]).eval()

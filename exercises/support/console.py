@@ -3,6 +3,7 @@
 import argparse
 import io
 import sys
+from collections.abc import Callable
 
 
 def parse(parser: argparse.ArgumentParser, argv: list[str] | None = None) -> argparse.Namespace:
@@ -11,6 +12,17 @@ def parse(parser: argparse.ArgumentParser, argv: list[str] | None = None) -> arg
     options = parser.parse_args(argv)
     del options.kernel
     return options
+
+
+def limited(kind: type, is_allowed: Callable[[float], bool], rule: str) -> Callable[[str], float]:
+    """The `type` of an option that takes only some numbers."""
+
+    def number(text: str) -> float:
+        if not is_allowed(kind(text)):
+            raise argparse.ArgumentTypeError(f"must be {rule}")
+        return kind(text)
+
+    return number
 
 
 def escape_what_cannot_be_shown() -> None:

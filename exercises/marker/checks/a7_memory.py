@@ -4,7 +4,7 @@ import lab
 from torch import Tensor
 
 from marker.draw import Draw, with_random_weights
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact
 from marker.learning import PartLearning
 
 
@@ -30,19 +30,18 @@ def a_memory_and_chunks(draw: Draw) -> Inputs:
     return shape | dict(weights_seed=draw.weights_seed(), vectors=vectors)
 
 
-@exact(a_memory_and_chunks, cases=60, within=1e-3, of=["GatedMemory.forward"])
+@exact(a_memory_and_chunks, cases=60, within=1e-3, of=["GatedMemory.forward"], by=["vectors"])
 def the_memory_attends_to_all_that_it_has_read(
     student: Any, weights_seed: int, vectors: Tensor, **shape: int
 ) -> Inputs:
     memory = with_random_weights(student.GatedMemory(**shape), weights_seed).eval()
-    vectors = tracked(vectors)
     past = None
     results = {}
     for t in range(vectors.shape[1]):
         summary, past = memory(vectors[:, t], past)
         results[f"the past after step {t + 1}"] = past
         results[f"the summary at step {t + 1}"] = summary
-    return results | {"the gradient of the last summary's sum by the vectors": gradient(summary, vectors)}
+    return results
 
 
 @exact(

@@ -60,19 +60,15 @@ class WithDropout(nn.Module):
         return self.extractor.flops(lengths)
 
 
-def run(parts: Parts, seed: int) -> dict[str, Any]:
-    """What `skim.run` gives. Its report isn't printed, and its folder isn't kept."""
+def figures(parts: Parts, seed: int) -> dict[str, Any]:
+    """From one `skim.run`. Its report isn't printed, and its folder isn't kept."""
     with tempfile.TemporaryDirectory() as folder:
         config = skim.Config(dataset="agnews", seed=seed, device="cpu", out=folder, **SETTINGS)
         rows, _, _ = skim.load_data(config)
         torch.manual_seed(seed)  # for the new parts' weights
         replacements = parts([text for text, _ in rows["train"]])
         with contextlib.redirect_stdout(io.StringIO()):
-            return skim.run(config, **replacements)
-
-
-def figures(parts: Parts, seed: int) -> dict[str, Any]:
-    result = run(parts, seed)
+            result = skim.run(config, **replacements)
     agent = {name: result["agent"][name] for name in ("accuracy", "standard_error", "chunks", "flops")}
     rivals = dict(whole=result["whole"]["accuracy"], confidence=result["baselines"]["confidence"])
     return {name: round(figure, 4) for name, figure in (agent | rivals).items()} | dict(sizes=result["sizes"])

@@ -36,6 +36,7 @@ Questions
 3. Run the toy once with γ = 0.5 in PLANS. Which span does `mixed` give, and why? At γ = 1, what would become of π?
 4. When does a sample teach nothing? What does that mean for L_rl on an untrained network, and on one that is very sure?
 5. Run three seeds on SQuAD. Is the gain of `mixed` more than noise? Why should it be smaller than on the toy?
+   Which of `ml`'s errors could a reward mend, and what does that say of when RL is worth trying?
 """
 
 import copy

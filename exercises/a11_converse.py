@@ -49,6 +49,8 @@ Questions
 5. `others_returns` differs from `skim.leave_one_out` after the first turn. Are both unbiased? Which varies less?
 6. Suppose that a reply says again what the other agent has just said. What do r2 and r3 give it? How can stage 3 still
    learn to avoid it? On DailyDialog, what has `rl` learned to say instead, and would a person like that?
+7. On DailyDialog `rl` outlasts `seq2seq`, as on the slides. Now compare it with `sampled`. What does a longer dialogue
+   prove about RL, and what claim is left for `rl`?
 """
 
 import copy

@@ -37,6 +37,8 @@ Questions
 4. Which columns show that `rl` reads worse, and which hide it? Find a headline that reads well, and is false.
 5. `ml` makes as many updates as `rl` does. What would a comparison without those leave open? What is still unequal?
 6. `no_intra` is `ml` without either kind of intra-attention. Which column should show that most? Does it?
+7. On the slides the reward adds 3.6 points of ROUGE-L. What does it add on news, beside the gaps between seeds and what
+   `no_intra` gets? Why so much less than on the toy? What would you check before you reported a gain from RL?
 """
 
 import copy

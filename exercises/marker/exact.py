@@ -157,7 +157,8 @@ def contents(inputs: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, An
         if isinstance(value, nn.Module):
             yield from contents(value.state_dict(), f"{prefix}{name}.")
         elif hasattr(value, "_asdict") or is_dataclass(value):
-            yield from contents(value._asdict() if isinstance(value, tuple) else vars(value), f"{prefix}{name}.")
+            fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
+            yield from contents(fields, f"{prefix}{name}.")
         else:
             yield prefix + name, plain(value)
             yield f"{prefix}{name}.requires_grad", getattr(value, "requires_grad", None)

@@ -251,7 +251,7 @@ def prose_of(folder):
 
 def commands_in(text):
     start = r"(?:python|pip|pytest|bash|\./\S+\.sh)"
-    found = re.findall(rf"^ *({start} .*)", text, re.MULTILINE) + re.findall(rf"`({start}(?:\s[^`]*)?)`", text)
+    found = re.findall(rf"^ *({start} .*)", text, re.MULTILINE) + re.findall(rf"(?<!`)`({start}(?:\s[^`]*)?)`", text)
     return [shlex.split(line, comments=True) for line in found]
 
 

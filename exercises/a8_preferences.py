@@ -94,9 +94,7 @@ def ask_and_learn(agent: skim.Agent) -> nn.Module:
     return model.requires_grad_(False)  # from here on, its rewards are numbers that come from outside
 
 
-def objective(
-    agent: skim.Agent, texts: list[Tensor], labels: Tensor, progress: float, model: nn.Module
-) -> skim.Verdict:
+def objective(agent: skim.Agent, texts: list[Tensor], labels: Tensor, elapsed: float, model: nn.Module) -> skim.Verdict:
     """Plays a batch with `lab.play`. Gives the loss, each episode's return (B,), and the episodes.
 
     The rewards are the model's, times SCALE, and γ is 1. The loss is `skim.reinforce_loss` plus `lab.side_losses`. In
@@ -107,7 +105,7 @@ def objective(
     rewards = SCALE * step_rewards(model, describe(episodes, labels))
     baseline = skim.leave_one_out(rewards, 1.0, lab.GROUP) if agent.training else 0
     loss = skim.reinforce_loss(episodes.log_probs, rewards, 1.0, baseline)
-    return loss + lab.side_losses(agent, episodes, labels, progress), rewards.sum(1), episodes
+    return loss + lab.side_losses(agent, episodes, labels, elapsed), rewards.sum(1), episodes
     # END SOLUTION
 
 

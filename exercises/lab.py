@@ -116,10 +116,10 @@ def reader(seed: int) -> skim.Agent:
 
 # ---- Training ------------------------------------------------------------------------------------
 
-# Called as objective(agent, texts, labels, progress), where progress goes from 0 to 1 as training does.
-# It plays a batch, and gives the loss, each episode's return (B,), and the episodes.
+# objective(agent, texts, labels, elapsed) plays a batch, and gives the loss, each episode's return (B,), and the
+# episodes. `elapsed` is the share of the time for exploring that has passed, from 0 to 1. Here all training explores.
 Objective = Callable[[skim.Agent, list[Tensor], Tensor, float], skim.Verdict]
-Learn = Callable[[list[Tensor], Tensor, float], None]  # learn(texts, labels, progress) makes its own updates
+Learn = Callable[[list[Tensor], Tensor, float], None]  # learn(texts, labels, elapsed) makes its own updates
 
 
 class Run(NamedTuple):
@@ -132,18 +132,18 @@ def play(agent: skim.Agent, texts: list[Tensor]) -> skim.Episodes:
     return skim.rollout(agent, texts, skim.sample if agent.training else skim.most_likely)
 
 
-def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, progress: float) -> Tensor:
+def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, elapsed: float) -> Tensor:
     """What goes with any policy gradient here: the classifier's own loss, less a fading bonus for exploring."""
     classifier_loss = episodes.cross_entropy(labels)[episodes.last].mean()
     entropy = episodes.entropies.sum(1).mean()
-    bonus = agent.config.entropy * (1 - progress) * entropy
+    bonus = agent.config.entropy * (1 - elapsed) * entropy
     return classifier_loss - bonus
 
 
-def rates(agent: skim.Agent) -> dict[nn.Module, float]:
+def rates(agent: skim.Agent, critic: nn.Module | None = None) -> dict[nn.Module, float]:
     """Learning rates. Unlike in skim.py the reader goes on learning, since this small one may have lost the clue."""
     slow = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 1e-3)
-    return slow | dict.fromkeys([agent.stop_policy, agent.next_policy], 2e-3)
+    return slow | {part: 2e-3 for part in (agent.stop_policy, agent.next_policy, critic) if part is not None}
 
 
 def adam(rates: dict[nn.Module, float], speed: float) -> torch.optim.Optimizer:
@@ -152,21 +152,16 @@ def adam(rates: dict[nn.Module, float], speed: float) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, fused=True)
 
 
-def as_run(agent: skim.Agent, history: list[dict[str, Any]], played: int = GROUP) -> Run:
-    """From skim's history of a training that played `played` episodes for each text in each epoch."""
+def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
+    """For one update a batch: skim.fit. The curve counts `played` episodes for each text in each epoch."""
+    history = skim.fit(agent, data(), objective, rates(agent, critic), EPOCHS, "agent", GROUP)
     episodes = played * len(data()["train"])
     rows = [(row["epoch"], row["validation"]) for row in history]
     return Run(agent, [(epoch * episodes, row["accuracy"], row["chunks"]) for epoch, row in rows])
 
 
-def fit(agent: skim.Agent, objective: Objective, critic: nn.Module | None = None, played: int = GROUP) -> Run:
-    """For one update a batch: skim.fit on `objective(agent, texts, labels, progress)`, as progress goes 0 to 1."""
-    parts = rates(agent) | ({critic: 2e-3} if critic else {})
-    return as_run(agent, skim.fit(agent, data(), objective, parts, EPOCHS, "agent", GROUP), played)
-
-
 def loop(agent: skim.Agent, learn: Learn, epochs: int, group: int) -> Run:
-    """For algorithms that make their own updates: calls `learn(texts, labels, progress)` on each batch."""
+    """For algorithms that make their own updates: calls `learn(texts, labels, elapsed)` on each batch."""
     curve, played = [], 0
     for _ in range(epochs):
         agent.train()
@@ -199,11 +194,13 @@ def reaches_mark(accuracy: float, chunks: float) -> bool:
     return accuracy >= MIN_ACCURACY and chunks <= MAX_CHUNKS
 
 
-def command_line(*comparisons: str) -> argparse.Namespace:
-    """An assignment's options: `seed`, and those of `hard` and `news` that `comparisons` names."""
+def command_line(*comparisons: str, **own: dict[str, Any]) -> argparse.Namespace:
+    """`seed`, those of `hard` and `news` that `comparisons` names, and an assignment's `own` options for argparse."""
     console.escape_what_cannot_be_shown()
     parser = argparse.ArgumentParser(description="Runs this assignment. Its instructions are at the top of its file.")
     parser.add_argument("--seed", type=int, default=0, choices=range(1000), metavar="N", help="0 to 999 (default: 0)")
+    for name, settings in own.items():
+        parser.add_argument(f"--{name}", **settings)
     helps = {"hard": "compare on the harder toy, on five seeds from --seed on", "news": "compare on AG News"}
     if comparisons:
         one_of = parser.add_mutually_exclusive_group()

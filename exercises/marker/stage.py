@@ -29,7 +29,7 @@ def episode_inputs(draw: Draw, rows: int) -> Inputs:
         logits=draw.numbers(*mask.shape, len(lab.LABELS)) * mask[:, :, None],
         states=draw.numbers(*mask.shape, STATE_WIDTH) * mask[:, :, None],
         labels=draw.integers(rows, high=len(lab.LABELS) - 1),
-        progress=draw.fraction(),
+        elapsed=draw.fraction(),
         alpha=draw.fraction(),  # becomes agent.config.alpha
         entropy=draw.fraction(),  # becomes agent.config.entropy
     )
@@ -61,14 +61,11 @@ class Stage:
         self.choices.append(choose)
         return self.episodes(texts, self.parts)
 
-    def reader(self, seed: int) -> skim.Agent:
-        return self.agent
-
     @contextlib.contextmanager
     def set(self) -> Iterator[None]:
         self.agent = lab.new_agent(0)
         self.agent.config = replace(self.agent.config, alpha=self.inputs["alpha"], entropy=self.inputs["entropy"])
-        with patch.object(lab, "reader", self.reader), patch.object(skim, "rollout", self.rollout):
+        with patch.object(lab, "reader", lambda seed: self.agent), patch.object(skim, "rollout", self.rollout):
             yield
 
     def gradients(self, loss: Tensor, what: str = "the loss") -> dict[str, Tensor]:
@@ -76,7 +73,7 @@ class Stage:
 
     def verdict(self, objective: Any) -> tuple[Tensor, dict[str, Any]]:
         """The loss in training, and all that a check compares: in training, and then on validation."""
-        arguments = self.texts, self.inputs["labels"], self.inputs["progress"]
+        arguments = self.texts, self.inputs["labels"], self.inputs["elapsed"]
         loss, returns, episodes = objective(self.agent.train(), *arguments)
         results = {
             "the returns": returns,

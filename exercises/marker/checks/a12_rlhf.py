@@ -1,14 +1,11 @@
 from typing import Any
 
-from support.rlhf import tasks
 from support.rlhf.gpt import PAD
 from torch import Tensor
 
-from marker.checks.language_models import logits_and_texts, logits_for, misses_the_mark, texts, train
+from marker.checks.language_models import learns_the_toy, logits_and_texts, logits_for, texts
 from marker.draw import Draw
-from marker.exact import Inputs, exact, gradient, tracked
-from marker.learning import negated
-from marker.system_learning import SystemLearning, Trained
+from marker.exact import Inputs, exact
 
 
 def log_probs_for(draw: Draw, tokens: Tensor, start: int) -> Tensor:
@@ -29,13 +26,11 @@ def a_batch(draw: Draw) -> Inputs:
     )
 
 
-@exact(logits_and_texts, of=["continuation_log_probs"])
+@exact(logits_and_texts, of=["continuation_log_probs"], by=["logits"])
 def a_token_takes_its_log_probability_from_the_place_before(
     student: Any, tokens: Tensor, start: int, logits: Tensor
 ) -> Inputs:
-    logits = tracked(logits)
-    log_probs = student.continuation_log_probs(logits, tokens, start)
-    return {"the log-probabilities": log_probs, "their gradient by the logits": gradient(log_probs, logits)}
+    return {"the log-probabilities": student.continuation_log_probs(logits, tokens, start)}
 
 
 def a_batch_and_log_probs(draw: Draw) -> Inputs:
@@ -43,13 +38,11 @@ def a_batch_and_log_probs(draw: Draw) -> Inputs:
     return batch | dict(log_probs=log_probs_for(draw, batch["tokens"], batch["start"]), beta=draw.fraction_or_end())
 
 
-@exact(a_batch_and_log_probs, of=["penalised_rewards"])
+@exact(a_batch_and_log_probs, of=["penalised_rewards"], by=["log_probs"])
 def each_token_pays_for_straying_and_the_last_earns_the_score(
     student: Any, log_probs: Tensor, beta: float, **batch: Any
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    rewards = student.penalised_rewards(log_probs, student.Batch(**batch), beta)
-    return {"the rewards": rewards, "their gradient by the log-probabilities": gradient(rewards, log_probs)}
+    return {"the rewards": student.penalised_rewards(log_probs, student.Batch(**batch), beta)}
 
 
 def a_batch_and_logits(draw: Draw) -> Inputs:
@@ -57,13 +50,11 @@ def a_batch_and_logits(draw: Draw) -> Inputs:
     return batch | dict(logits=logits_for(draw, batch["tokens"]), beta=draw.fraction_or_end())
 
 
-@exact(a_batch_and_logits, cases=60, of=["rloo_loss"])
+@exact(a_batch_and_logits, cases=60, of=["rloo_loss"], by=["logits"])
 def rloo_judges_a_continuation_against_the_rest_of_its_group(
     student: Any, logits: Tensor, beta: float, **batch: Any
 ) -> Inputs:
-    logits = tracked(logits)
-    loss = student.rloo_loss(logits, student.Batch(**batch), beta)
-    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+    return {"the loss": student.rloo_loss(logits, student.Batch(**batch), beta)}
 
 
 def scores_in_groups(draw: Draw) -> Inputs:
@@ -86,13 +77,11 @@ def new_and_old_log_probs(draw: Draw) -> Inputs:
     return dict(log_probs=log_probs, old_log_probs=old_log_probs, advantages=draw.numbers(rows), clip=draw.fraction())
 
 
-@exact(new_and_old_log_probs, of=["clipped_gains"])
+@exact(new_and_old_log_probs, of=["clipped_gains"], by=["log_probs"])
 def the_clip_stops_only_the_changes_that_pay(
     student: Any, log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip: float
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    gains = student.clipped_gains(log_probs, old_log_probs, advantages, clip)
-    return {"the gains": gains, "their gradient by the log-probabilities": gradient(gains, log_probs)}
+    return {"the gains": student.clipped_gains(log_probs, old_log_probs, advantages, clip)}
 
 
 def own_and_reference_log_probs(draw: Draw) -> Inputs:
@@ -100,13 +89,11 @@ def own_and_reference_log_probs(draw: Draw) -> Inputs:
     return dict(log_probs=log_probs, reference_log_probs=reference_log_probs)
 
 
-@exact(own_and_reference_log_probs, of=["kl_estimates"])
+@exact(own_and_reference_log_probs, of=["kl_estimates"], by=["log_probs"])
 def the_kl_estimate_is_never_negative_and_keeps_its_gradient(
     student: Any, log_probs: Tensor, reference_log_probs: Tensor
 ) -> Inputs:
-    log_probs = tracked(log_probs)
-    estimates = student.kl_estimates(log_probs, reference_log_probs)
-    return {"the estimates": estimates, "their gradient by the log-probabilities": gradient(estimates, log_probs)}
+    return {"the estimates": student.kl_estimates(log_probs, reference_log_probs)}
 
 
 def a_batch_logits_and_a_clip(draw: Draw) -> Inputs:
@@ -114,22 +101,20 @@ def a_batch_logits_and_a_clip(draw: Draw) -> Inputs:
     return inputs | dict(scores=(2 * inputs["scores"]).round() / 2, clip=draw.fraction())
 
 
-@exact(a_batch_logits_and_a_clip, cases=60, within=1e-3, of=["grpo_loss"])
+@exact(a_batch_logits_and_a_clip, cases=60, within=1e-3, of=["grpo_loss"], by=["logits"])
 def grpo_averages_over_each_continuations_own_tokens(
     student: Any, logits: Tensor, beta: float, clip: float, **batch: Any
 ) -> Inputs:
-    logits = tracked(logits)
-    loss = student.grpo_loss(logits, student.Batch(**batch), beta, clip)
-    return {"the loss": loss, "its gradient by the logits": gradient(loss, logits)}
+    return {"the loss": student.grpo_loss(logits, student.Batch(**batch), beta, clip)}
 
 
 # ---- Learning
 
 LEAST_POSITIVE = {"rloo": 0.75, "grpo": 0.65}
-
-
-RLOO_PARTS = ["continuation_log_probs", "penalised_rewards", "rloo_loss"]
-GRPO_PARTS = ["group_advantages", "clipped_gains", "grpo_loss"]  # kl_estimates has no gradient yet, while π is π_ref
+PARTS = {
+    "rloo": ["continuation_log_probs", "penalised_rewards", "rloo_loss"],
+    "grpo": ["group_advantages", "clipped_gains", "grpo_loss"],  # kl_estimates has no gradient yet, while π is π_ref
+}
 
 CHECKS = [
     a_token_takes_its_log_probability_from_the_place_before,
@@ -139,15 +124,5 @@ CHECKS = [
     the_clip_stops_only_the_changes_that_pay,
     the_kl_estimate_is_never_negative_and_keeps_its_gradient,
     grpo_averages_over_each_continuations_own_tokens,
-    SystemLearning(
-        "rloo and grpo learn the toy and stay near the reference",
-        train,
-        untrained=lambda module, seed: tasks.untrained_toy_model(),
-        stages={
-            "pretraining": Trained(),
-            "rloo": Trained("pretraining", dict.fromkeys(RLOO_PARTS, negated)),
-            "grpo": Trained("pretraining", dict.fromkeys(GRPO_PARTS, negated)),
-        },
-        miss=lambda module, networks, seed: misses_the_mark(LEAST_POSITIVE, networks, seed),
-    ),
+    learns_the_toy("rloo and grpo learn the toy and stay near the reference", LEAST_POSITIVE, PARTS),
 ]

@@ -4,7 +4,7 @@ import lab
 from torch import Tensor
 
 from marker.draw import Draw, with_random_weights
-from marker.exact import Inputs, exact, gradient, tracked
+from marker.exact import Inputs, exact
 from marker.learning import PartLearning
 
 
@@ -13,12 +13,10 @@ def two_vectors(draw: Draw) -> Inputs:
     return dict(weights_seed=draw.weights_seed(), x=draw.numbers(*shape), y=draw.numbers(*shape))
 
 
-@exact(two_vectors, of=["Gate"])
+@exact(two_vectors, of=["Gate"], by=["x"])
 def the_gate_follows_its_equations(student: Any, weights_seed: int, x: Tensor, y: Tensor) -> Inputs:
     gate = with_random_weights(student.Gate(x.shape[1]), weights_seed)
-    x = tracked(x)
-    result = gate(x, y)
-    return {"gate(x, y)": result, "the gradient of its sum by x": gradient(result, x)}
+    return {"gate(x, y)": gate(x, y)}
 
 
 def sizes(draw: Draw) -> Inputs:
@@ -32,19 +30,18 @@ def a_memory_and_chunks(draw: Draw) -> Inputs:
     return shape | dict(weights_seed=draw.weights_seed(), vectors=vectors)
 
 
-@exact(a_memory_and_chunks, cases=60, within=1e-3, of=["GatedMemory.forward"])
+@exact(a_memory_and_chunks, cases=60, within=1e-3, of=["GatedMemory.forward"], by=["vectors"])
 def the_memory_attends_to_all_that_it_has_read(
     student: Any, weights_seed: int, vectors: Tensor, **shape: int
 ) -> Inputs:
     memory = with_random_weights(student.GatedMemory(**shape), weights_seed).eval()
-    vectors = tracked(vectors)
     past = None
     results = {}
     for t in range(vectors.shape[1]):
         summary, past = memory(vectors[:, t], past)
         results[f"the past after step {t + 1}"] = past
         results[f"the summary at step {t + 1}"] = summary
-    return results | {"the gradient of the last summary's sum by the vectors": gradient(summary, vectors)}
+    return results
 
 
 @exact(

@@ -3,6 +3,7 @@
 # With bfloat16, encoding and fine-tuning take half as long or less.
 #
 #   ./run_all.sh [flags]   skim.py with those flags; with none, the toy         1 minute
+#   ./run_all.sh court     gets the court's summaries, and trains on them       4 minutes
 #   ./run_all.sh test      the tests                                            2 minutes
 #   ./run_all.sh quick     the twelve cells of the thesis's table, small        1 hour (an estimate)
 #   ./run_all.sh full      everything in docs/. It resumes after a kill.
@@ -26,7 +27,7 @@ if ! cmp -s "$here/requirements.txt" "$venv/installed.txt"; then
     echo "run_all.sh: skim needs Python 3.11 or later: set PYTHON to one" >&2
     exit 2
   fi
-  echo "run_all.sh: installing into $venv" >&2
+  echo "run_all.sh: installing into $venv. On Linux, torch brings several GB: see docs/reference.md" >&2
   # An install that was interrupted may have left half a package, so it starts again from nothing.
   if [ -e "$venv/installing" ]; then rm -rf "$venv"; fi
   mkdir -p "$venv"
@@ -37,7 +38,7 @@ if ! cmp -s "$here/requirements.txt" "$venv/installed.txt"; then
     echo "  On Colab, or in an environment of your own: $python -m pip install '$here', then use $python '$here/skim.py'" >&2
     exit 2
   fi
-  "$(venv_python)" -m pip install --quiet -r "$here/requirements.txt" >&2
+  "$(venv_python)" -m pip install -r "$here/requirements.txt" >&2
   cp "$here/requirements.txt" "$venv/installed.txt"
   rm "$venv/installing"
 fi
@@ -47,6 +48,10 @@ case "${1:-}" in
     shift
     cd "$here"
     exec "$(venv_python)" -m pytest "$@"
+    ;;
+  court)
+    shift
+    PYTHONPATH="$here" exec "$(venv_python)" "$here/experiments/court.py" "$@"
     ;;
   quick | full)
     if [ "$1" = full ]; then "$(venv_python)" -m pip install --quiet -r "$here/experiments/requirements.txt" >&2; fi

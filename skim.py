@@ -722,8 +722,8 @@ Rates = dict[nn.Module, float]  # the parts to train, each with its learning rat
 RATE = 1e-3
 POLICY_RATE = 2e-3
 WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
-PASSES = 5  # over the policies' few texts, in one epoch of theirs
-EXPLORING = 300  # updates over which the entropy bonus fades, unless --epochs says how many there will be
+POLICY_TEXTS = 10_000  # at most, since the policies have little to learn
+EXPLORING = 300  # updates over which the bonus fades, unless --epochs says how many there will be
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
 GAIN = 0.002  # the least rise in the return on validation that counts as one
 TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
@@ -735,20 +735,22 @@ def train_reader(reader: Agent, data: Data) -> list[Figures]:
     for part in reader.extractor.children():
         if isinstance(part, nn.Embedding):
             rates[part] = WORD_RATE
-    lessons, _ = share_out(data["train"])
-    own = data | {"train": lessons}
-    history = fit(reader, own, reader_objective, rates, reader.config.reader_epochs, "reader", repeats=1)
+    history = fit(reader, data, reader_objective, rates, reader.config.reader_epochs, "reader", repeats=1)
     calibrate(reader, data["validation"])
     return history
 
 
 def train_agent(agent: Agent, data: Data, objective: Objective | None = None) -> list[Figures]:
-    """Stage 2: the policies learn, by REINFORCE, where to read and when to stop. Gives each epoch's figures."""
-    rates: Rates = {agent: RATE}  # after a cold start everything learns, from every text
-    if not agent.config.cold_start:  # and after a warm one all but the reader: the policies, and any part that you add
+    """Stage 2: the policies learn, by REINFORCE, where to read and when to stop. Gives each epoch's figures.
+
+    After a warm start the reader learns no more, but keeps its dropout. Without that it would be sure of its own
+    training texts after one chunk, and the policies would learn a way of reading that suits no other text.
+    """
+    rates: Rates = {agent: RATE}  # after a cold start everything learns
+    if not agent.config.cold_start:  # and after a warm one the policies do, with any part that you add to Agent
         rates = {agent: POLICY_RATE} | dict.fromkeys(reading_parts(agent), 0.0)
-        _, spare = share_out(data["train"])
-        data = data | {"train": PASSES * spare}
+        every = math.ceil(len(data["train"]) / POLICY_TEXTS)
+        data = data | {"train": data["train"][::every]}
     return fit(agent, data, objective or agent_objective, rates, agent.config.epochs, "agent")
 
 
@@ -819,15 +821,12 @@ def fit(
     """The one loop. It trains for `epochs` or until validation stalls, and keeps the trained weights that did best."""
     optimizer = adam(rates)
     average = twin(agent).eval()  # its weights are a running mean of the agent's, which jitter from batch to batch
-    learning = weights_of(optimizer)
+    learning = set(weights_of(optimizer))
     pairs = zip(agent.parameters(), average.parameters())
     means = {weights: mean for weights, mean in pairs if weights in learning}
-    resting = [weights for weights in agent.parameters() if weights.requires_grad and weights not in learning]
-    for weights in resting:
-        weights.requires_grad = False  # which saves the time of preparing their gradients
     agent.train()
-    for part in agent.children():  # only what learns has dropout: fresh noise would make a reread pay
-        part.train(rates.get(part, rates.get(agent, 0)) > 0)
+    for part in agent.children():
+        part.train(agent in rates or part in rates)  # the others have no dropout
 
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates, as are the next three
     interval = max(25, epoch_length // 4, len(data["validation"]) // 16)  # between validations
@@ -837,7 +836,7 @@ def fit(
     curve = [{"stage": stage, "update": 0} | validate(average, data, objective)]  # and for each validation
     best: Figures = {"return": -math.inf}
     updates = 0
-    last_gain = 0
+    last_gain = exploring if repeats > 1 else 0  # policies that are still exploring haven't stalled
 
     with seeded(agent.config), progress_bar(desc=stage) as bar:
         while len(history) != epochs and updates - last_gain < patience:
@@ -857,7 +856,7 @@ def fit(
                     curve.append({"stage": stage, "update": updates} | figures)
                     bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
                     if figures["return"] > best["return"] + GAIN:
-                        last_gain = updates
+                        last_gain = max(last_gain, updates)
                     if figures["return"] >= best["return"]:
                         best = curve[-1]
                         kept = {weights: mean.clone() for weights, mean in means.items()}
@@ -866,8 +865,6 @@ def fit(
 
     for weights, mean in kept.items():
         weights.data.copy_(mean.data)
-    for weights in resting:
-        weights.requires_grad = True
     best["kept"] = True
     agent.curve = agent.curve + curve
     agent.eval()
@@ -883,16 +880,15 @@ def adam(rates: Rates) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, fused=True)
 
 
-def weights_of(optimizer: torch.optim.Optimizer) -> dict[Tensor, None]:
-    """Those that it trains, as the keys of a dictionary, which is a set that keeps its order."""
-    return dict.fromkeys(w for group in optimizer.param_groups for w in group["params"] if w.requires_grad)
+def weights_of(optimizer: torch.optim.Optimizer) -> list[nn.Parameter]:
+    return [weights for group in optimizer.param_groups for weights in group["params"] if weights.requires_grad]
 
 
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, longest: float | None = None) -> None:
     """One step down the loss's gradient, which may first be cut to the `longest` length."""
     require(loss.isfinite(), "the objective's loss is a NaN or an infinity")
     optimizer.zero_grad()
-    weights = list(weights_of(optimizer))
+    weights = weights_of(optimizer)
     loss.backward(inputs=weights)  # the parts that aren't learning need no gradient
     if longest:
         nn.utils.clip_grad_norm_(weights, longest)
@@ -932,25 +928,6 @@ def guesses_of(reader: Agent, examples: list[Example]) -> tuple[Tensor, Tensor]:
 def surprise(logits: Tensor, labels: Tensor, texts: int) -> float:
     """The cross-entropy, smoothed: a few texts, though all right, are no ground for certainty."""
     return F.cross_entropy(logits, labels, label_smoothing=2 / (texts + 2)).item()
-
-
-def share_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """The reader's texts and the policies', which get a fifth of each label's, or about 4,000 if that is fewer.
-
-    A reader is sure of its own training texts after one chunk, so on those the policies would learn to stop there.
-    """
-    every = max(5, len(examples) // 4000)
-    turns: Counter[int] = Counter()  # the different texts of each label so far
-    share_of: dict[int, list[Example]] = {}
-    lessons: list[Example] = []
-    spare: list[Example] = []
-    for example in examples:
-        text = hash(tuple(example.tokens.tolist()))
-        if text not in share_of:  # a repeat goes where the first one went
-            turns[example.label] += 1
-            share_of[text] = lessons if turns[example.label] % every else spare
-        share_of[text].append(example)
-    return lessons, spare or lessons  # a handful of texts has none to spare
 
 
 def batches(examples: list[Example], config: Settings, repeats: int = 1) -> Iterator[tuple[list[Tensor], Tensor]]:

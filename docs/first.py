@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Categorical
+from torch.distributions import Categorical, kl_divergence
 
 ROOMS = ["kitchen", "cellar", "attic"]
 ANIMALS = ["cat", "dog", "fox", "owl"]
@@ -56,10 +56,8 @@ class Agent(nn.Module):
         carried, vectors = past
         vectors = [*vectors, self.extractor(ids)[0]]
         output, cell = self.memory(vectors[-1], carried)
-        mean = torch.stack(vectors).mean(
-            0
-        )  # bypasses the LSTM, which may forget the clue, since stage 1 never needs it
-        return torch.cat([output, mean]), ((output, cell), vectors)
+        peak = torch.stack(vectors).amax(0)  # bypasses the LSTM, which may forget a clue that stage 1 never needs
+        return torch.cat([output, peak]), ((output, cell), vectors)
 
     def error(self, state: Tensor, label: int) -> Tensor:
         """The cross-entropy, −log p(label): near 0 for a sure and right answer, and 1.39 for a blind guess."""
@@ -72,15 +70,16 @@ class Step:
     position: int  # the chunk that was read
     state: Tensor
     log_probs: list[Tensor] = field(default_factory=list)  # of each choice made here: whether to stop, then where to
-    entropies: list[Tensor] = field(default_factory=list)  # how undecided the policy was, at each of them
+    strays: list[Tensor] = field(default_factory=list)  # how far the policy had strayed from its prior, at each of them
 
 
-def choose(logits: Tensor, step: Step, explore: bool) -> int:
-    """Draws a choice at random, by its probability, or else takes the likeliest. Notes it in `step`."""
-    policy = Categorical(logits=logits, validate_args=False)
-    choice = policy.sample() if explore else logits.argmax()
+def choose(logits: Tensor, odds: Tensor, step: Step, explore: bool) -> int:
+    """Draws a choice by its probability, or else takes the likeliest. The network's `logits` shift the prior `odds`."""
+    prior = Categorical(probs=odds, validate_args=False)
+    policy = Categorical(logits=prior.logits + logits, validate_args=False)
+    choice = policy.sample() if explore else policy.logits.argmax()
     step.log_probs.append(policy.log_prob(choice))  # the choice has no gradient, but its probability does
-    step.entropies.append(policy.entropy())
+    step.strays.append(kl_divergence(policy, prior))  # the KL divergence, which is 0 where the two agree
     return int(choice)
 
 
@@ -93,15 +92,16 @@ def rollout(agent: Agent, text: Text, explore: bool) -> list[Step]:
         state, past = agent.read(text[position], past)
         step = Step(position, state)
         steps.append(step)
-        if position == len(text) - 1:  # the last chunk ends an episode
+        left = len(text) - 1 - position
+        if left == 0:  # the last chunk ends an episode
             return steps
         just_reread = len(steps) > 1 and steps[-2].position == position
         shortest = 1 if just_reread else 0  # one reread at most, so that every episode ends
-        longest = min(MAX_SKIP, len(text) - 1 - position)
-        moves = list(range(shortest, longest + 1))
-        if choose(agent.stop_policy(state), step, explore) == 1:
+        moves = list(range(shortest, min(MAX_SKIP, left) + 1))
+        go_or_stop = torch.tensor([1.0 + left, 1.0])  # at these odds, any chunk is about as likely to be the last
+        if choose(agent.stop_policy(state), go_or_stop, step, explore) == 1:
             return steps
-        position += moves[choose(agent.next_policy(state)[moves], step, explore)]
+        position += moves[choose(agent.next_policy(state)[moves], torch.ones(len(moves)), step, explore)]
 
 
 # %% Rewards say how well it went. Look at `weight`: that one number tells the policies which tries to repeat.
@@ -124,7 +124,7 @@ def objective(agent: Agent, episodes: list[list[Step]], label: int, curiosity: f
         weight = own_return - baseline
         for step in steps:  # −log π is a cross-entropy, with the choice that was drawn as its label
             loss -= weight * sum(step.log_probs)  # descent makes its choices likelier if weight > 0, else less likely
-            loss -= curiosity * sum(step.entropies)  # a bonus for staying undecided, and so for trying every jump
+            loss += curiosity * sum(step.strays)  # near its prior the policy stays undecided, and so tries every jump
     return loss / len(episodes)
 
 

@@ -72,7 +72,7 @@ from support.talking.talker import Size, Talker
 from torch import Tensor
 
 import skim
-from skim_extras.helpers import progress_bar
+from skim import progress_bar
 
 Turns = list[list[int]]  # one turn of each of B dialogues, as word ids with no END or PAD
 Model = Seq2Seq | Talker  # small GRUs on the toy, and distilgpt2 on DailyDialog. They have the same methods.

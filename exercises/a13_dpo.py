@@ -58,7 +58,7 @@ from support.rlhf.tasks import Task
 from torch import Tensor
 
 import skim
-from skim_extras.helpers import progress_bar
+from skim import progress_bar
 
 
 class Plan(NamedTuple):

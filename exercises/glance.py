@@ -25,7 +25,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 import skim
-from skim_extras.helpers import release, seeded, write_json
+from skim_extras.helpers import write_json
+from skim_extras.saved.claims import release
 
 GLANCE = 1  # the first step reads no chunk, so a path's real chunks are path[GLANCE:]
 LEAST_DOUBT = 0.001  # which keeps its log finite
@@ -39,7 +40,7 @@ class Glancing(skim.Environment):
 
     horizon = 100_000  # chunks, so the counts of progress have no ceiling
 
-    def __init__(self, config: skim.Config, bag: Bag) -> None:
+    def __init__(self, config: skim.Settings, bag: Bag) -> None:
         super().__init__(config)
         self.bag = bag
         self.hint_width = 2 * bag.labels
@@ -54,6 +55,7 @@ class Glancing(skim.Environment):
         if step == GLANCE:
             self.visits.zero_()  # The opening led to chunk 0, but that stays unread.
         seen = super().observe(step, rows, position)
+        seen.left = torch.zeros_like(rows)  # so the prior is even: after a glance, reading on is the exception
         if step < GLANCE:
             seen.legal[:, 1:] = False  # so there is no opening to choose
         if step == GLANCE:
@@ -104,7 +106,7 @@ class Glancer(skim.Agent):
 
     order: Order | None = None  # see led_by
 
-    def __init__(self, extractor: Any, bag: Bag, labels: list[str], config: skim.Config) -> None:
+    def __init__(self, extractor: Any, bag: Bag, labels: list[str], config: skim.Settings) -> None:
         tally = Tally(extractor.width, len(labels))
         super().__init__(extractor, tally, labels, replace(config, moves="any"), partial(Glancing, bag=bag))
         self.bag = bag
@@ -205,7 +207,7 @@ def prepare(config: skim.Config) -> tuple[skim.Experiment, Bag]:
     study = skim.Experiment(replace(config, seed=0))  # all seeds share the fine-tuning, which skim keeps in its cache
     saving.refuse_to_overwrite(study.folder)
     study.prepare()
-    with seeded(study.config):  # once and for all, since the bag keeps each of these texts' scores
+    with skim.seeded(study.config):  # once and for all, since the bag keeps each of these texts' scores
         abridged = [one._replace(tokens=skim.abridged(one.tokens, study.config)) for one in study.data["train"]]
     study.data["train"] = abridged
     every_row: dict[str, Any] = dict(train_size="all", finetune_size=None)

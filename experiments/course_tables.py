@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 import plan
-from results import Results, Runs, accuracy, each_seed, mean, percent, table, values
+from results import Results, Runs, each_seed, mean, percent, table, values
 
 GOOD_RETURN = -0.85  # on the harder toy: near the best, and out of reach of one hop
 # From the lecture's slides: ROUGE-L and people's score for readability on CNN/Daily Mail, and a dialogue's turns.
@@ -45,16 +45,6 @@ def coursework_hard(results: Results) -> str:
         )
     header = f"assignment: method|return|each seed|accuracy|thousands of episodes to {GOOD_RETURN}|CPU seconds, in all"
     return table(header, rows)
-
-
-def coursework_news(results: Results) -> str:
-    rows = []
-    for name, runs in results.files["coursework_news"].items():
-        agents = [{"agent": run} for run in runs]
-        figures = [f"**{accuracy(agents)}**", each_seed(agents), percent(runs, "confidence"), percent(runs, "whole")]
-        cost = [f"{mean(runs, 'flops') / 1e6:.1f}", f"{max(values(runs, 'cpu_seconds')):.0f}"]
-        rows.append([name, *figures, *cost])
-    return table("assignment: part|agent|each seed|confidence|whole|million FLOPs a text|CPU seconds, at most", rows)
 
 
 def by_system(results: Results, task: str) -> dict[str, Runs]:
@@ -120,5 +110,5 @@ def rlhf(results: Results) -> str:
     return f"{method(results, 'rlhf')}\n{method(results, 'dpo')}\n\n{table(header, rows)}"
 
 
-BLOCKS: list[Callable[[Results], str]] = [coursework, coursework_hard, coursework_news]
+BLOCKS: list[Callable[[Results], str]] = [coursework, coursework_hard]
 BLOCKS += [summarise, answer, converse, rlhf]

@@ -29,8 +29,8 @@ COMMIT = "f8c155e23ed871118de6368bab02b0dcb7585eee"
 WANTED = ["/oyez/cases/*.json", "!/oyez/cases/*-t[0-9][0-9].json"]  # the second are 3.5 GB of transcripts
 PARTS = ("facts_of_the_case", "question", "conclusion")
 FEWEST_CASES = 40  # of a justice
-FOLDER = Path("runs", "court-data")
-SETTINGS = dict(dataset=str(FOLDER / "train.jsonl"), test_file=str(FOLDER / "test.jsonl"), moves="any", alpha=0.1)
+FOLDER = "runs/court-data"
+SETTINGS: skim.Figures = dict(dataset=f"{FOLDER}/train.jsonl", test_file=f"{FOLDER}/test.jsonl", moves="any", alpha=0.1)
 
 
 def download(folder: str) -> None:
@@ -75,10 +75,10 @@ def split(rows: skim.Rows) -> dict[str, skim.Rows]:
 
 
 def make_tables() -> None:
-    if not (FOLDER / "test.jsonl").exists():  # which is written last
+    if not Path(FOLDER, "test.jsonl").exists():  # which is written last
         for name, rows in split(every_row()).items():
             lines = [json.dumps({"text": text, "label": label}) + "\n" for text, label in rows]
-            write_text(FOLDER / f"{name}.jsonl", "".join(lines))
+            write_text(Path(FOLDER, f"{name}.jsonl"), "".join(lines))
 
 
 if __name__ == "__main__":

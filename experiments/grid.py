@@ -7,20 +7,20 @@ import json
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import court
 import plan
 import tables
-import torch
 from results import Results, rounded
 
 import skim
 from skim_extras.helpers import this_machine, write_json
+from skim_extras.terminal import as_a_command
 
 ROOT = Path(__file__).resolve().parent.parent
 PUBLISHED = ROOT / "experiments" / "results"
@@ -32,33 +32,11 @@ class Extra(NamedTuple):
     agents: Iterable[str] = ()  # the runs, or other measurements, whose saved readers it needs
 
 
-def looks(paths: list[list[int]], counts: list[int]) -> list[list[float]]:
-    """For each of the first 8 steps, the share of texts of 10 chunks or more being read in each tenth."""
-    long = [(path, count) for path, count in zip(paths, counts) if count >= 10]
-    seen = Counter((t, int(10 * (chunk + 0.5) / count)) for path, count in long for t, chunk in enumerate(path))
-    return [[seen[t, tenth] / max(1, len(long)) for tenth in range(10)] for t in range(8)]
-
-
-@torch.no_grad()
-def study_free_moves(experiment: skim.Experiment) -> None:
-    """Adds to the result where the agent looks, before REINFORCE and after."""
-    agent, test = experiment.agent, experiment.data["test"][:1000]
-    counts = [len(skim.whole_path(example.tokens, agent.config)) for example in test]
-    torch.manual_seed(agent.config.seed)
-    untrained = skim.rollout(experiment.reader, [example.tokens for example in test]).path.tolist()
-    experiment.result["looks"] = {
-        "before": looks([[chunk for chunk in path if chunk != skim.STOP] for path in untrained], counts),
-        "after": looks([outcome.path for outcome in skim.evaluate(agent, test)], counts),
-    }
-
-
-def study_learning(experiment: skim.Experiment) -> None:
-    """Adds the agent before REINFORCE (the reader, with its untrained policies), and the tokens read after."""
-    result, test = experiment.result, experiment.data["test"]
-    result["untrained"] = skim.score(skim.evaluate(experiment.reader, test), test)
+def tokens_read(experiment: skim.Experiment) -> float:
+    test = experiment.data["test"]
     paths = [outcome.path for outcome in skim.evaluate(experiment.agent, test)]
     texts = [example.tokens.split(experiment.config.chunk_size) for example in test]
-    result["tokens"] = fmean(sum(len(text[chunk]) for chunk in path) for text, path in zip(texts, paths))
+    return fmean(sum(len(text[chunk]) for chunk in path) for text, path in zip(texts, paths))
 
 
 @functools.lru_cache(maxsize=1)
@@ -79,25 +57,22 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
     later = {"seed": 0} | {key: value for key, value in settings.items() if key in (*STAGE_2, "seed")}
     shared = {key: value for key, value in settings.items() if key not in later}
     shared["seed"] = 0 if settings.get("finetune") else later["seed"]  # fine-tuning takes hours, so its seeds share one
-    if settings.get("cold_start"):  # an untrained agent's leaning depends on the reward
-        shared["reward"] = later.pop("reward", "r1")
+    if settings.get("dataset") == court.SETTINGS["dataset"]:
+        court.make_tables()
     experiment = with_reader(tuple(sorted(shared.items()))).branch(**later, out=str(work / name))
     experiment.train_agent()
     experiment.test()
     experiment.save()
-    study_learning(experiment)
-    if experiment.config.moves == "any":
-        study_free_moves(experiment)
+    experiment.result["tokens"] = tokens_read(experiment)
     keep(name, experiment.result, work)
 
 
 def keep(name: str, result: dict[str, Any], work: Path) -> None:
     result["config"] |= {"out": None, "data_dir": None}
     del result["seconds"]  # shared readers and caches make them meaningless; benchmark.py measures time
-    del result["confidence_curve"]  # no picture here uses it
     result["machine"] = this_machine()
-    for record, is_drawn in ("history", name in plan.WITH_HISTORY), ("curve", name in plan.WITH_CURVE):
-        if not is_drawn:
+    for record, runs in plan.DRAWN.items():
+        if name not in runs:
             del result[record]
     write_json(work / "results" / f"{name}.json", rounded(result))
     print(f"{name}: {result['agent']['accuracy']:.1%} at {result['agent']['chunks']:.2f} chunks", file=sys.stderr)
@@ -142,10 +117,6 @@ def make_runs(runs: plan.Plan, work: Path, published: Path | None = None) -> lis
 
 def extras(work: Path) -> dict[str, Extra]:
     """The measurements that are not runs of skim.py. Each is a script that writes one JSON file."""
-    timings = {  # each apart, so that no machine needs all the agents
-        f"benchmark-{part}": Extra(["experiments/benchmark.py", work, "--only", part, "--out"], agents)
-        for part, agents in plan.TIMED.items()
-    }
     systems = {
         f"{name}-s{seed}": Extra([f"exercises/{script}", "--dataset", dataset, "--seed", str(seed), "--out"])
         for name, (script, dataset) in plan.SYSTEMS.items()
@@ -155,16 +126,12 @@ def extras(work: Path) -> dict[str, Extra]:
         "tfidf": Extra(["experiments/tfidf.py"]),
         "own_files": Extra(["experiments/own_files.py"]),
         **{f"devices-{task}": Extra(["experiments/devices.py", task]) for task in plan.DEVICE_TASKS},
-        "against_ppo": Extra(["experiments/against_ppo.py"]),
-        "growth": Extra(["experiments/growth.py"]),
-        "traces": Extra(["experiments/traces.py", work / "free-cnn-s0"], ["free-cnn-s0"]),
+        "traces": Extra(["experiments/traces.py", work / "court-s0"], ["court-s0"]),
         "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),
-        **{f"glance-s{seed}": Extra(["exercises/glance.py", "--seed", str(seed), "--out"]) for seed in plan.SEEDS},
-        "rivals": Extra(["experiments/rivals.py", work], [plan.SPEED]),
-        **timings,
+        plan.GLANCE: Extra(["exercises/glance.py", *plan.GLANCE_FLAGS, "--out"]),
+        "benchmark": Extra(["experiments/benchmark.py", work, "--out"], [plan.SPEED, plan.GLANCE]),
         "coursework": Extra(["exercises/course.py", "curves"]),
         "coursework_hard": Extra(["exercises/course.py", "curves", "--hard"]),
-        "coursework_news": Extra(["exercises/course.py", "curves", "--news"]),
     }
 
 
@@ -232,7 +199,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
+    with as_a_command():
         main()
-    except KeyboardInterrupt:
-        sys.exit(130)

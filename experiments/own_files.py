@@ -13,11 +13,13 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import plan
 import tfidf
+from devices import verdicts
 from results import rounded
 
 import skim
@@ -37,6 +39,10 @@ def sample(dataset: str, count: int, seed: int) -> Task:
     return {}, splits["train"][seed * count : (seed + 1) * count], splits["test"]
 
 
+def verdicts_last(count: int, seed: int) -> Task:
+    return {}, verdicts(count, seed), verdicts(500, seed=100)
+
+
 def rare(seed: int) -> Task:
     """Business news, as 2% of 3,000 items and of 10,000 others to test on. Each seed gets other training rows."""
     splits, _, _ = skim.load_data(skim.Config(dataset="agnews", train_size="all"))
@@ -51,8 +57,9 @@ TASKS: dict[str, Callable[[int], Task]] = {
     "OHSUMED": partial(published, "ohsumed", "parquet"),
     "BBC": partial(published, "bbc", "parquet"),
     "Banking77": partial(published, "banking77", "csv"),
-    "2,000 IMDB reviews": partial(sample, "imdb", 2000),
+    "500 IMDB reviews": partial(sample, "imdb", 500),
     "500 AG News items": partial(sample, "agnews", 500),
+    "280 verdicts": partial(verdicts_last, 280),
     RARE: rare,
 }
 
@@ -69,13 +76,16 @@ def measure(task: Task, seed: int) -> dict[str, Any]:
         experiment.train_reader()
         experiment.train_agent()
         figures = experiment.compare("test")
+    del figures["confidence_curve"], figures["agent"]["recalls"]  # which no table shows
     sizes = {split: len(rows) for split, rows in splits.items()}
     texts, labels = tfidf.columns(splits["test"])
     figures |= dict(seed=seed, sizes=sizes, machine=this_machine(), tfidf=tfidf.train(splits).score(texts, labels))
     if "rare" in labels:
-        mine = [line["label"] for line in experiment.agent.predict(texts)]
+        lines = experiment.agent.predict(texts)
+        mine = [line["label"] for line in lines]
         theirs = tfidf.train(splits, balanced=True).predict(texts)
         figures["rare"] = dict(agent=finds(mine, labels), tfidf=finds(theirs, labels))
+        figures["rare"]["confidence"] = fmean([line["confidence"] for line in lines if line["label"] == "rare"] or [0])
     return figures
 
 

@@ -9,8 +9,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import plan
 from results import Results, title, values
-from speed_tables import points
-from tables import study, sweep
 
 import skim_extras.plot
 
@@ -47,53 +45,22 @@ def curves(results: Results, dataset: str) -> Any:
     return figure
 
 
-def alphas(results: Results) -> Any:
-    swept = [dataset for dataset, prices in plan.ALPHAS.items() if results.seeds("alpha", dataset, prices[0])]
-    figure, axes = panels(1, len(swept), 6.5 * len(swept), 4, squeeze=False)
-    for axis, dataset in zip(axes[0], swept):
-        runs = sweep(results, dataset)
-        chunks, accuracy = values(runs, "agent.chunks"), 100 * np.array(values(runs, "agent.accuracy"))
-        axis.plot(chunks, accuracy, "o-", linewidth=2.5, label="agent, with its α")
-        for name in ("confidence", "first", "spread"):
-            axis.plot(chunks, 100 * np.array(values(runs, f"baselines.{name}")), ".--", label=name)
-        whole = runs[0]["whole"]
-        axis.plot(whole["chunks"], 100 * whole["accuracy"], "k*", markersize=11, label="whole")
-        offsets = [(7, -3, "left"), *[(-3, 7, "right")] * len(runs)]  # the lowest price ends the line, on the right
-        for run, point, (x, y, side) in zip(runs, zip(chunks, accuracy), offsets):
-            axis.annotate(str(run["config"]["alpha"]), point, (x, y), textcoords="offset points", ha=side, fontsize=8)
-        axis.margins(0.1)
-        axis.set(title=study(runs), xlabel="chunks read", ylabel="test accuracy, %")
-        axis.legend(frameon=False, loc="lower right")
-    return figure
-
-
-def speed(results: Results) -> Any:
-    figure, axis = panels(1, 1, 8, 4.2)
-    timed = points(results)
-    kinds = {plan.GLANCE: "the agent with the glance", plan.SPEED: "the agent", "first": "the first chunks"}
-    kinds |= {"last": "the last chunks", "head": "head and tail", "cascade": "a cascade from TF-IDF"}
-    for start, label in (kinds | {name: name for name in ("every chunk", "one pass", "TF-IDF")}).items():
-        line = [(1000 * point.seconds, 100 * point.accuracy) for name, point in timed.items() if name.startswith(start)]
-        marker, size = ("*", 14) if start in (plan.GLANCE, plan.SPEED) else ("o", 6)
-        axis.plot(*np.reshape(line, (-1, 2)).T, marker, markersize=size, label=label)
-    axis.set(xscale="log", xlabel="milliseconds a text", ylabel="test accuracy, %", title="IMDB, fine-tuned RoBERTa")
-    axis.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
-    return figure
-
-
-def looks(results: Results) -> Any:
-    runs = results.seeds("free", "cnn")
-    maps = {"before REINFORCE": runs[0]["looks"]["before"]}
-    maps |= {f"after, seed {run['config']['seed']}": run["looks"]["after"] for run in runs}
-    figure, axes = panels(1, len(maps), 4 + 2 * len(maps), 3.1, sharey=True)
-    for axis, (name, shares) in zip(axes, maps.items()):
-        image = axis.imshow(100 * np.array(shares), "Blues", vmin=0, vmax=60, extent=(0, 1, 8.5, 0.5), aspect="auto")
-        axis.set(title=name, xlabel="place in the review", yticks=range(1, 9))
-        axis.set_xticks([0.05, 0.5, 0.95], ["start", "middle", "end"])
-    axes[0].set_ylabel("step")
-    figure.colorbar(image, ax=axes, label="% of reviews", extend="max")
-    figure.suptitle("Where the agent looks with free moves (IMDB, CNN, reviews of 10 chunks or more)")
+def reading(results: Results) -> Any:
+    """A text with a line for each chunk, and beside those that were read, the step and the guess after it."""
+    pieces, steps = results.files["traces"]["pieces"], results.files["traces"]["steps"]
+    figure, axis = panels(1, 1, 11, 0.9 + 0.3 * len(pieces))
+    axis.set(xlim=(0, 1), ylim=(len(pieces) + 0.8, -0.8))
+    axis.axis("off")
+    for chunk, piece in enumerate(pieces):
+        is_read = any(step["chunk"] == chunk for step in steps)
+        axis.text(0.03, chunk, piece, va="center", size=9.5, color="black" if is_read else "0.6")
+    for number, step in enumerate(steps, 1):
+        axis.axhspan(step["chunk"] - 0.45, step["chunk"] + 0.45, color="#ffe58a", lw=0)
+        axis.text(0.008, step["chunk"], number, va="center", size=12, weight="bold")
+        guess = "{label}? {confidence:.0%}".format(**step)
+        axis.text(0.995, step["chunk"], guess, va="center", ha="right", weight="bold", color="#8a4b00")
+    answer = "Who wrote the opinion? {label}, {confidence:.0%} sure".format(**steps[-1])
+    axis.text(0.03, len(pieces) + 0.3, f"{answer}, from {len(steps)} of {len(pieces)} chunks.", size=13, weight="bold")
     return figure
 
 
@@ -137,13 +104,15 @@ def toy_paths(results: Results) -> Any:
 def draw(results: Results, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     figures = {f"curves-{dataset}": curves(results, dataset) for dataset in plan.DATASETS}
-    plots = [alphas, looks, coursework_hard, toy_paths, speed]
+    plots = [reading, coursework_hard, toy_paths]
     figures |= {plot.__name__.replace("_", "-"): plot(results) for plot in plots}
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", dpi=90)
         plt.close(figure)
-    collapse = [results.files[f"{name}-s{seed}"] for name in ("toy", "ablation-plain") for seed in plan.SEEDS]
+    collapse = [results.files[f"{name}-s{seed}"] for name in ("toy", "toy-plain") for seed in plan.SEEDS]
     names = ["the default"] * len(plan.SEEDS) + ["plain REINFORCE"] * len(plan.SEEDS)
     skim_extras.plot.draw(collapse, folder / "collapse.png", names=names)
+    prices = [results.files[name] for name in plan.DRAWN["confidence_curve"]]
+    skim_extras.plot.draw(prices, folder / "alphas.png", view="prices", names=["the agent"] * len(prices))
     tuned = results.seeds("rlhf") + results.seeds("dpo")
     skim_extras.plot.draw(tuned, folder / "reward-and-kl.png", view="kl", names=["IMDB"] * len(tuned))

@@ -5,17 +5,16 @@ from pathlib import Path
 
 import course_tables
 import plots
-import speed_tables
 import tables
 from results import Results
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = ("README.md", "docs/results.md", "docs/coursework.md", "docs/training.md", "docs/study.md")
+PAGES = ("README.md", "docs/results.md", "docs/coursework.md", "docs/training.md")
 
 
 def filled(page: str, results: Results) -> str:
     """The page, with what stands between <!-- name --> and <!-- end --> made anew by the function of that name."""
-    blocks = {block.__name__: block for block in tables.BLOCKS + speed_tables.BLOCKS + course_tables.BLOCKS}
+    blocks = {block.__name__: block for block in tables.BLOCKS + course_tables.BLOCKS}
 
     def fill(match: re.Match[str]) -> str:
         return f"<!-- {match[1]} -->\n{blocks[match[1]](results)}\n<!-- end -->"

@@ -9,13 +9,15 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import plan
+import court
 
 import skim
+from skim_extras.studies.thesis import as_flags
 
 Runs = list[dict[str, Any]]
 NAMES = {
     "toy": "the toy",
+    court.SETTINGS["dataset"]: "Court",
     "imdb": "IMDB",
     "agnews": "AG News",
     "cnn": "CNN",
@@ -34,9 +36,13 @@ class Results:
 
     def tfidf(self, runs: Runs) -> str:
         """TF-IDF's accuracy, with the training and test texts of these runs."""
-        config = runs[0]["config"]
-        accuracy = self.files.get("tfidf", {}).get(f"{config['dataset']}-{plan.rows_learned_from(config)}")
-        return "not measured" if accuracy is None else f"{100 * accuracy:.1f}"
+        accuracy = self.files.get("tfidf", {}).get(texts_of(runs[0]["config"]))
+        return "" if accuracy is None else f"{100 * accuracy:.1f}"
+
+
+def texts_of(config: dict[str, Any]) -> str:
+    """A name for the texts that a run with these settings learns from and is tested on."""
+    return "-".join(str(config[name]) for name in ("dataset", "train_size", "finetune_size", "test_size"))
 
 
 def rounded(value: Any) -> Any:
@@ -46,14 +52,15 @@ def rounded(value: Any) -> Any:
 def command(run: dict[str, Any]) -> str:
     """What repeats a run, but for its seed. Sizes and α are always given, since their defaults may change."""
     config = run["config"]
+    if config["dataset"] == court.SETTINGS["dataset"]:
+        return "./run_all.sh court"
     chosen = {name: config[name] for name in ("dataset", "extractor", "alpha")}  # what other defaults follow
     defaults = asdict(skim.Config(**chosen, device="cpu").resolved())
     always = ["dataset", "extractor", "train_size", "test_size"] + ["alpha"] * (config["reward"] == "r1")
     never = ["seed", "device", "precision", "out", "data_dir"]
     names = [name for name in config if name in always or name not in never and config[name] != defaults[name]]
     names.sort(key=lambda name: name not in ("dataset", "extractor"))
-    flags = [f"--{name.replace('_', '-')}" + ("" if config[name] is True else f" {config[name]}") for name in names]
-    return " ".join(["python skim.py", *flags])
+    return f"python skim.py {as_flags({name: config[name] for name in names})}"
 
 
 def values(runs: Runs, path: str) -> list[float]:

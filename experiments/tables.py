@@ -1,30 +1,31 @@
-"""Markdown tables of skim's own runs, from the result files. The only figures typed here are the thesis's."""
+"""Markdown tables of skim's own runs, from the result files."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import product
 from math import sqrt
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 import plan
 from results import Results, Runs, accuracy, chunks, command, each_seed, mean, percent, table, title, values
 
-CELLS = list(product(plan.DATASETS, plan.EXTRACTORS, plan.REWARDS))
-# The thesis's table 5.1, in the order of CELLS: its best run, and its whole-reading model.
-THESIS = dict(zip(CELLS, (76, 75, 81, 82, 84, 85, 86, 86, 92, 91, 90, 90)))
-THESIS_WHOLE = dict(zip(CELLS, (82, 82, 89, 89, 90, 90, 91, 91, 95, 95, 94, 94)))
-THESIS_MEANS = {  # from its sections 5.2 and 5.3, which don't part the two rewards
-    "imdb": {"cnn": "76 ± 0.8", "distilbert": "81 ± 1.1", "roberta": "84 ± 0.8"},
-    "agnews": {"cnn": "85 ± 1.3", "distilbert": "91 ± 0.7", "roberta": "90 ± 0.4"},
-}
-HEADLINES = [("agnews", "distilbert", "r1"), ("agnews", "cnn", "r1"), ("imdb", "cnn", "r1"), ("free", "cnn")]
+from skim_extras.studies import thesis
+
+HEADLINES = ("court", "card", "agnews-distilbert-r1", "finetuned-imdb")
+AGAINST_RULES = ("court", "card", "imdb-cnn-r1", "free-cnn", "finetuned-imdb")
+RULES = ("first", "spread", "confidence", "backwards", "fitted")
 LEAST_GAP = 0.002  # in the return. On the toy the seeds agree so well that any rounding is beyond their noise.
-ABLATIONS = {"plain": "plain REINFORCE", "nomemory": "no memory"}
+ABLATIONS = {
+    "toy": "the toy",
+    "toy-plain": "the toy, plain REINFORCE",
+    "toy-nomemory": "the toy, no memory",
+    "card": "AG News, DistilBERT",
+    "card-plain": "AG News, DistilBERT, plain REINFORCE",
+}
 
 
 def cells(results: Results, *rewards: str) -> dict[tuple[str, str, str], Runs]:
     """The cells that have been run."""
-    return {cell: runs for cell in CELLS if cell[2] in rewards and (runs := results.seeds(*cell))}
+    return {cell: runs for cell in plan.CELLS if cell[2] in rewards and (runs := results.seeds(*cell))}
 
 
 def habit(runs: Runs) -> str:
@@ -38,6 +39,18 @@ def rivals(runs: Runs, *names: str) -> list[str]:
     return [percent(runs, paths[name]) if name in paths else "" for name in names]
 
 
+def returns(runs: Runs) -> str:
+    return f"{mean(runs, 'returns.agent'):.3f}, {mean(runs, 'returns.confidence'):.3f}"
+
+
+def before(runs: Runs) -> str:
+    return f"{percent(runs, 'untrained.accuracy')} @ {mean(runs, 'untrained.chunks'):.2f}"
+
+
+def flops(runs: Runs) -> str:
+    return f"{mean(runs, 'agent.flops') / mean(runs, 'whole.flops'):.0%}"
+
+
 def training_rows(runs: Runs) -> str:
     sizes = runs[0]["sizes"]
     return f"{sizes['train'] + sizes.get('finetune', 0):,}"
@@ -48,8 +61,12 @@ def described(runs: Runs) -> str:
     config = runs[0]["config"]
     parts = [title(config["dataset"], config["extractor"])]
     parts += ["fine-tuned"] * config["finetune"] + ["free moves"] * (config["moves"] == "any")
-    parts += [f"chunks of {config['chunk_size']}"] * (config["chunk_size"] != 20)
     return ", ".join(parts)
+
+
+def in_the_thesis(runs: Runs) -> int | str:
+    cell = thesis.cell_of(runs[0]["config"])
+    return cell.best[runs[0]["config"]["reward"]] if cell else ""
 
 
 def summary(results: Results, names: Iterable[str]) -> str:
@@ -61,59 +78,41 @@ def summary(results: Results, names: Iterable[str]) -> str:
     return table("run|accuracy|chunks|whole|confidence rule|behaviour", rows)
 
 
-def accuracies(results: Results) -> str:
+def headline(results: Results) -> str:
     rows = []
-    for cell, runs in cells(results, "r1", "r2").items():
-        dataset, extractor, _ = cell
-        ours = [f"**{accuracy(runs)}**", chunks(runs), *rivals(runs, "whole"), results.tfidf(runs)]
-        theirs = [THESIS_MEANS[dataset][extractor], THESIS[cell], THESIS_WHOLE[cell]]
-        rows.append([title(*cell), training_rows(runs), len(runs), *ours, *theirs])
-    return table("cell|training rows|seeds|agent|chunks|whole|TF-IDF|thesis: mean|its best|its whole", rows)
-
-
-def returns(runs: Runs) -> list[str]:
-    return [f"{mean(runs, f'returns.{name}'):.3f}" for name in ("agent", "confidence")]
+    for runs in filter(None, map(results.seeds, HEADLINES)):
+        best_rule = max(mean(runs, f"baselines.{name}") for name in runs[0]["baselines"] if name != "replay")
+        others = [f"{100 * best_rule:.1f}", *rivals(runs, "whole"), results.tfidf(runs), in_the_thesis(runs)]
+        rows.append([described(runs), training_rows(runs), f"**{accuracy(runs)}**", chunks(runs), *others])
+    return table("setting|training texts|agent|chunks read|best rule|every chunk|TF-IDF|thesis", rows)
 
 
 def baselines(results: Results) -> str:
-    names = "first", "spread", "confidence", "backwards"
-    settings = [results.seeds("toy")[:3], *cells(results, "r1").values(), results.seeds("free", "cnn")]
-    rows = [
-        [described(runs), runs[0]["config"]["alpha"], each_seed(runs), *rivals(runs, *names), *returns(runs)]
-        for runs in settings
-    ]
-    return table("|".join(["under R1|α|agent, each seed", *names, "agent's return|confidence's return"]), rows)
-
-
-def finetuned(results: Results) -> str:
-    runs = results.seeds("finetuned", "imdb")
-    figures = [each_seed(runs), f"{mean(runs, 'tokens'):.0f}", *rivals(runs, "backwards", "whole"), results.tfidf(runs)]
-    return f"`{command(runs[0])}`\n\n" + table("agent, each seed|tokens read|backwards|whole|TF-IDF", [figures])
-
-
-def reading_on(results: Results) -> str:
     rows = []
-    for cell, runs in cells(results, "r2").items():
-        before = f"{percent(runs, 'untrained.accuracy')} @ {mean(runs, 'untrained.chunks'):.2f}"
-        rows.append([title(*cell), before, each_seed(runs), percent(runs, "agent.behaviour.rereads"), habit(runs)])
-    return table("cell|before REINFORCE|after, each seed|% of texts with a reread|behaviour", rows)
+    commands = []
+    for runs in filter(None, map(results.seeds, AGAINST_RULES)):
+        rows.append([described(runs), before(runs), each_seed(runs), *rivals(runs, *RULES, "whole"), returns(runs)])
+        commands.append(command(runs[0]))
+    figures = table("|".join(["setting|before RL|agent", *RULES, "whole|returns"]), rows)
+    return "\n".join([figures, "", "```sh", *commands, "```"])
 
 
-def sweep(results: Results, dataset: str) -> Runs:
-    runs = [run for alpha in plan.ALPHAS[dataset] for run in results.seeds("alpha", dataset, alpha)]
-    return sorted([*runs, results.files[f"{dataset}-distilbert-r1-s0"]], key=lambda run: run["config"]["alpha"])
-
-
-def study(runs: Runs) -> str:
-    return f"{title(runs[0]['config']['dataset'], runs[0]['config']['extractor'])}, {training_rows(runs)} rows"
+def accuracies(results: Results) -> str:
+    rows = []
+    for cell, runs in cells(results, "r1", "r2").items():
+        ours = [f"**{accuracy(runs)}**", chunks(runs), flops(runs), before(runs), *rivals(runs, "confidence", "whole")]
+        rows.append([title(*cell), in_the_thesis(runs), *ours, results.tfidf(runs)])
+    commands = [command(runs[0]) for runs in cells(results, "r1").values()]
+    figures = table("cell|thesis|agent|chunks|FLOPs|before RL|confidence|whole|TF-IDF", rows)
+    return "\n".join([figures, "", "```sh", *commands, "```"])
 
 
 def ablations(results: Results) -> str:
-    default = results.seeds("toy")
-    alike = Counter(each_seed([run]) for run in default)
-    rows = [["everything on", ", ".join(f"{figures} on {count} of {len(default)}" for figures, count in alike.items())]]
-    rows += [[words, each_seed(runs)] for name, words in ABLATIONS.items() if (runs := results.seeds("ablation", name))]
-    return table("on the toy|each seed", rows)
+    rows = []
+    for name, words in ABLATIONS.items():
+        alike = Counter(each_seed([run]) for run in results.seeds(name))
+        rows.append([words, ", ".join(figures + f" on {n} seeds" * (n > 1) for figures, n in alike.items())])
+    return table("setting|agent", rows)
 
 
 def device_cell(runs: Runs, usual: Runs) -> str:
@@ -122,94 +121,64 @@ def device_cell(runs: Runs, usual: Runs) -> str:
     losses = [theirs - own for own, theirs in zip(mine, values(usual, "return"))]
     noise = stdev(losses) / sqrt(len(losses))
     mark = "**" if fmean(losses) > max(2 * noise, LEAST_GAP) else ""
-    figures = f"{percent(runs, 'accuracy')} @ {mean(runs, 'chunks'):.2f}"
-    return f"{mark}{fmean(mine):.3f}{mark} ±{stdev(mine):.3f}, {figures}"
+    return f"{mark}{fmean(mine):.3f}{mark}, {percent(runs, 'accuracy')}@{mean(runs, 'chunks'):.1f}"
 
 
 def devices(results: Results) -> str:
     tasks = [results.files[f"devices-{task}"] for task in plan.DEVICE_TASKS]
     rows = []
-    for name in results.files["devices-ohsumed"]:
+    for name in dict.fromkeys(name for task in tasks for name in task):
         cells = [device_cell(task[name], task["everything on"]) if name in task else "" for task in tasks]
         rows.append([name, *cells])
-    header = "switched off|the toy|AG News, DistilBERT|OHSUMED, CNN|500 reviews, CNN"
-    return table(header, rows).replace("everything on", "nothing")
+    return table("switched off|toy|AG News|court|OHSUMED|verdicts", rows).replace("everything on", "nothing")
 
 
 def own_files(results: Results) -> str:
     rows = []
     for name, runs in results.files["own_files"].items():
-        figures = [each_seed(runs), *rivals(runs, "confidence", "whole"), percent(runs, "tfidf"), *returns(runs)]
-        rows.append([name, "{train:,} and {test:,}".format(**runs[0]["sizes"]), *figures])
-    header = "file|training and test texts|agent, each seed|confidence|whole|TF-IDF|agent's return|confidence's return"
-    return table(header, rows)
+        figures = [each_seed(runs), flops(runs), *rivals(runs, "confidence", "whole"), percent(runs, "tfidf")]
+        rows.append([name, "{train:,}, {test:,}".format(**runs[0]["sizes"]), *figures, returns(runs)])
+    return table("file|training, test texts|agent|FLOPs|confidence|whole|TF-IDF|returns", rows)
 
 
 def rare_label(results: Results) -> str:
     runs = [run["rare"] for runs in results.files["own_files"].values() for run in runs if "rare" in run]
-    names = {"agent": "the agent", "tfidf": "TF-IDF, with its labels balanced"}
-    rows = [[words, *("{right} of {named}".format(**run[name]) for run in runs)] for name, words in names.items()]
-    seeds = [f"seed {seed}" for seed in range(len(runs))]
-    return table("|".join(["right, of the times that it names the rare label", *seeds]), rows)
-
-
-def against_ppo(results: Results) -> str:
-    measured = results.files["against_ppo"]
+    right = "{right} of {named}"
     rows = [
-        [name, f"{point['episodes']:,}", f"{point['cpu_seconds']:.0f}", f"{point['return']:.3f}"]
-        for name, point in measured["algorithms"].items()
+        ["the agent is right", *(right.format(**run["agent"]) for run in runs)],
+        ["its mean confidence", *(f"{run['confidence']:.0%}" for run in runs)],
+        ["TF-IDF, balanced, is right", *(right.format(**run["tfidf"]) for run in runs)],
     ]
-    machine = "Both ran on one thread of an {processor}, with seed 0.".format(**measured["machine"])
-    return table("algorithm|episodes|CPU seconds|return", rows) + f"\n\n{machine}"
+    return table("|".join(["in naming the rare label", *(f"seed {seed}" for seed in range(len(runs)))]), rows)
 
 
-def traces(results: Results) -> str:
-    quotes = []
-    for trace in results.files["traces"]:
-        order = {chunk: step for step, chunk in enumerate(trace["chunks"], 1)}
-        pieces = [f"**({order[i]}) {piece}**" if i in order else piece for i, piece in enumerate(trace["pieces"])]
-        quotes.append(f"> {' '.join(pieces)}\n>\n> Answer: `{trace['label']}`, {trace['confidence']:.0%} sure.")
-    return "\n\n".join(quotes)
+def glance(results: Results) -> str:
+    run = results.files[plan.GLANCE]
+    names = dict(agent="**the agent with the glance**", bag="the bag alone", encoder="the encoder on every chunk")
+    rows = [[words, percent([run], f"{name}.accuracy"), f"{run[name]['tokens']:.0f}"] for name, words in names.items()]
+    for name in "belief, then backwards", "cascade to both":
+        as_the_agent, *_ = run["rules"][name].values()
+        rows.append([name, f"{100 * as_the_agent:.1f}", "as the agent"])
+    return table("reader|accuracy|tokens encoded", rows)
 
 
-def headlines(results: Results) -> list[Runs]:
-    return [runs for parts in HEADLINES if (runs := results.seeds(*parts))]
-
-
-def headline(results: Results) -> str:
+def speed(results: Results) -> str:
+    measured = results.files["benchmark"]
+    whole = median(measured["seconds"]["every chunk"])
     rows = []
-    for runs in headlines(results):
-        rules = [mean(runs, f"baselines.{name}") for name in runs[0]["baselines"] if name != "replay"]
-        others = [f"{100 * max(rules):.1f}", *rivals(runs, "whole"), results.tfidf(runs)]
-        rows.append([described(runs), training_rows(runs), len(runs), f"**{accuracy(runs)}**", chunks(runs), *others])
-    return table("setting|training texts|seeds|agent|chunks read|best simple rule|every chunk|TF-IDF", rows)
-
-
-def commands(results: Results) -> str:
-    return "\n".join(["```sh", *(command(runs[0]) for runs in headlines(results)), "```"])
+    for name, rounds in measured["seconds"].items():
+        times = f"{1000 * median(rounds):.3g} ({1000 * min(rounds):.3g} to {1000 * max(rounds):.3g})"
+        rows.append([name, f"{100 * measured['accuracies'][name]:.1f}", times, f"{whole / median(rounds):.1f}"])
+    method = "These were timed on {timed} reviews in {precision}, on {threads} thread(s) of an {processor}."
+    return table("reader|accuracy|ms a text (range)|speed-up", rows) + "\n\n" + method.format(**measured)
 
 
 def machine(results: Results) -> str:
-    runs = [run for run in results.files.values() if "config" in run and not run["config"].get("finetune")]
-    kinds = Counter("{processor}, {threads} thread(s), torch {torch}".format(**run["machine"]) for run in runs)
-    precisions = Counter(run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn")
-    counts = "; ".join(f"{n} runs on {kind}" for kind, n in kinds.items())
-    encoders = " and ".join(f"{n} in {precision}" for precision, n in precisions.most_common())
-    return f"The hardware was this: {counts}. The runs with an encoder were {encoders}."
+    runs = [run for run in results.files.values() if "config" in run]
+    kinds = {"{processor}, {threads} thread(s), torch {torch}".format(**run["machine"]) for run in runs}
+    precisions = {run["config"]["precision"] for run in runs if run["config"]["extractor"] != "cnn"}
+    return f"The runs were made on {'; '.join(sorted(kinds))}, with the encoders in {' or '.join(sorted(precisions))}."
 
 
-BLOCKS: list[Callable[[Results], str]] = [
-    accuracies,
-    baselines,
-    reading_on,
-    ablations,
-    own_files,
-    rare_label,
-    devices,
-    against_ppo,
-    finetuned,
-    traces,
-    headline,
-    commands,
-    machine,
-]
+BLOCKS: list[Callable[[Results], str]] = [headline, baselines, accuracies, ablations, devices]
+BLOCKS += [own_files, rare_label, glance, speed, machine]

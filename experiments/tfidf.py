@@ -10,7 +10,9 @@ import json
 import sys
 from pathlib import Path
 
+import court
 import plan
+from results import texts_of
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import LinearSVC
@@ -35,19 +37,16 @@ def train(splits: dict[str, skim.Rows], balanced: bool = False) -> Pipeline:
     return make_pipeline(vectorizer, max(models, key=lambda model: model.score(features, labels)))
 
 
-def accuracy(dataset: str, train_size: int | str, test_size: int) -> float:
-    splits, _, _ = skim.load_data(skim.Config(dataset=dataset, train_size=train_size, test_size=test_size))
-    return train(splits).score(*columns(splits["test"]))
-
-
 def main(out: Path) -> None:
     figures = json.loads(out.read_bytes()) if out.exists() else {}
+    court.make_tables()
     for settings in plan.full().values():
-        if "train_size" in settings:
-            dataset, rows = settings["dataset"], plan.rows_learned_from(settings)
-            if f"{dataset}-{rows}" not in figures:
-                figures[f"{dataset}-{rows}"] = accuracy(dataset, rows, settings["test_size"])
-                write_json(out, figures)
+        config = skim.Config(**settings).resolved()
+        if config.dataset != "toy" and texts_of(vars(config)) not in figures:
+            splits, _, _ = skim.load_data(config)
+            splits["train"] += splits.get("finetune", [])
+            figures[texts_of(vars(config))] = train(splits).score(*columns(splits["test"]))
+            write_json(out, figures)
 
 
 if __name__ == "__main__":

@@ -1,30 +1,29 @@
-"""What a saved agent reads of a review. A language model wrote it, so that no IMDB text is republished.
+"""What a saved agent reads of a court's summary. A language model wrote it, about a case that never was.
 
 python experiments/traces.py RUN_FOLDER OUT.json
 """
 
-import json
 import sys
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import skim
+from skim_extras.helpers import write_json
+from skim_extras.saved.chunks import words_by_chunk
 
-REVIEWS = [
-    "A retired harbour pilot returns to the island where he grew up, to sell his late sister's house before the "
-    "winter. The ferry breaks down, the buyer changes her mind, and a boy from next "
-    "door keeps turning up with questions about boats. Much of the second hour takes place in one kitchen, where "
-    "the neighbours argue over who owns a strip of beach. There is a storm, and a walk to the "
-    "lighthouse. I loved it. It is a wonderful, moving film with superb acting, and I highly recommend it.",
-]
-
-
-def traced(agent: skim.Agent, review: str) -> dict[str, Any]:
-    cuts = agent.extractor.tokenize(review)[1][:: agent.config.chunk_size]
-    return agent.predict([review])[0] | {"pieces": [review[a:b].strip() for a, b in pairwise([*cuts, None])]}
-
+SUMMARY = """
+A company ran a small ferry across a river that divides two states. After a storm damaged the landing on the eastern
+bank, the town there rebuilt it, and began to charge a fee on every crossing. Boats that were registered in the town
+paid nothing. The company sued in federal district court, and argued that the fee was a tax on trade between the
+states. The district court ruled for the town, finding that the fee only repaid the cost of the repairs. The court
+of appeals affirmed, and the company petitioned for review. May a town charge a landing fee to ferries from another
+state, when it exempts its own? No. Justice Ruth Bader Ginsburg delivered the opinion of the Court. The Court held
+that a town may recover the cost of a public landing from those who use it, but must charge them all alike. A fee
+that falls only on outsiders burdens commerce between the states, whatever the money is spent on. The case was sent
+back to decide how much must be repaid. Justice Clarence Thomas wrote a dissent, in which he argued that such
+disputes are for Congress to settle.
+"""
 
 if __name__ == "__main__":
     agent = skim.load(sys.argv[1])
-    Path(sys.argv[2]).write_text(json.dumps([traced(agent, review) for review in REVIEWS]) + "\n", "utf-8")
+    text = skim.tidy(SUMMARY)
+    write_json(Path(sys.argv[2]), {"pieces": words_by_chunk(agent, text), "steps": agent.explain(text)})

@@ -18,6 +18,13 @@ def update(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
     skim.descend(optimizer, loss, longest=1.0)
 
 
+def share_of_rate(done: int, updates: int, warm_up: float) -> float:
+    """A learning rate rises over the first `warm_up` of the updates, and then falls in a line to 0."""
+    rising = (done + 1) / (warm_up * updates)
+    falling = 1 - done / updates
+    return min(rising, falling)
+
+
 def write_whole(path: Path, content: bytes, kept: str, mode: int = 0o666) -> None:
     """Writes all of a file or none of it. If it fails, its message says what is `kept`."""
     part = path.with_suffix(f".{os.getpid()}.part")

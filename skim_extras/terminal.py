@@ -40,7 +40,8 @@ def program() -> str:
 @contextmanager
 def as_a_command() -> Iterator[None]:
     """Inside, a mistake exits with 2 and a line that says why."""
-    escape_what_cannot_be_shown()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for consoles that can't show every script
     try:
         yield
     except BrokenPipeError:  # whoever was reading has seen enough
@@ -56,9 +57,3 @@ def as_a_command() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.unraisablehook = lambda _: None  # a progress bar that was only half made would complain as it goes
         sys.exit(130)
-
-
-def escape_what_cannot_be_shown() -> None:
-    """On a console that lacks a letter, as cp1252 lacks δ, printing it gives its escape and not an error."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")

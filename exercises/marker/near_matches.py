@@ -42,7 +42,7 @@ def remark(folder: Path, number: int) -> str:
     near = [path for path in candidates(folder) if resembles(path.name, number)]
     if not near:
         return ""
-    from skim_extras.helpers import printable  # which brings torch, and `course.py --help` needs none
+    from skim_extras.terminal import printable  # which brings torch, and `course.py --help` needs none
 
     near.sort(key=lambda path: (len(path.parts), path))
     names = ", ".join(printable(path.as_posix()) for path in near[:SHOWN])

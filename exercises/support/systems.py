@@ -8,7 +8,6 @@ import functools
 import itertools
 import os
 import random
-import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -20,18 +19,13 @@ import torch
 from torch import Tensor
 
 import skim
-from skim_extras.helpers import (
-    claim_folder,
-    has_bfloat16,
-    printable,
-    progress_bar,
-    release,
-    this_machine,
-    write_json,
-    write_text,
-)
-from skim_extras.memory import peak_megabytes
+from skim import progress_bar
+from skim_extras.helpers import share_of_rate, this_machine, write_json, write_text
+from skim_extras.saved.claims import claim_folder, release
+from skim_extras.settings import has_bfloat16
+from skim_extras.terminal import as_a_command, printable
 from support import console
+from support.memory import peak_megabytes
 
 Row = TypeVar("Row")
 
@@ -157,9 +151,7 @@ def fit(
     if curve:
         curve.visit(stage, model, 0, updates)
     for done, batch in zip(progress_bar(range(updates), stage), itertools.islice(batches, updates)):
-        rising = (done + 1) / (WARM_UP * updates)
-        falling = 1 - done / updates
-        optimizer.param_groups[0]["lr"] = rate * min(rising, falling)
+        optimizer.param_groups[0]["lr"] = rate * share_of_rate(done, updates, WARM_UP)
         skim.update(optimizer, objective(model, batch))
         if curve:
             curve.visit(stage, model, done + 1, updates)
@@ -279,16 +271,5 @@ def report_on(report: Report, options: Options, folder: Path) -> None:
 
 def main(experiment: Callable[[Options], Report], dataset: str, argv: list[str] | None = None) -> None:
     """Runs `experiment` on the toy or on `dataset`."""
-    as_a_command(lambda: run(experiment, parse(dataset, argv)))
-
-
-def as_a_command(work: Callable[[], None]) -> None:
-    """A mistake exits with 2 and a line that says why."""
-    console.escape_what_cannot_be_shown()
-    try:
-        work()
-    except (skim.SkimError, OSError) as error:
-        print(f"skim: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    with as_a_command():
+        run(experiment, parse(dataset, argv))

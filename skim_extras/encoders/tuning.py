@@ -14,7 +14,7 @@ import skim
 from skim import Agent, Chunk, Data, Example, Figures, require
 
 from ..building import custom_parts
-from ..helpers import update
+from ..helpers import share_of_rate, update
 from .pretrained import Pretrained, fingerprint_of, is_pretrained
 
 TOKENS = 80  # of each text
@@ -42,8 +42,8 @@ def finetune(agent: Agent, data: Data) -> None:
 
 
 def examples_for(data: Data) -> list[Example]:
-    """The texts that were set aside for it, or else the reader's: never those of the policies."""
-    return data.get("finetune") or skim.share_out(data["train"])[0]
+    """The texts that were set aside for it, or else the training texts."""
+    return data.get("finetune") or data["train"]
 
 
 def tune(agent: Agent, examples: list[Example], so_far: Figures | None = None, keep: Keeper | None = None) -> nn.Linear:
@@ -78,7 +78,7 @@ def one_epoch(
     encoder_rate = RATE * BERT_WIDTH / extractor.width
     optimizer = skim.adam({layers: encoder_rate, head: HEAD_RATE})
     batches = [lessons[start : start + BATCH_SIZE] for start in range(0, len(lessons), BATCH_SIZE)]
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: share_of_rate(done, len(batches)))
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: share_of_rate(done, len(batches), WARM_UP))
     changing: Figures = {"layers": layers, "head": head, "optimizer": optimizer, "schedule": schedule}
     for name, state in (so_far or {}).items():
         changing[name].load_state_dict(state)
@@ -149,12 +149,6 @@ def top_layers(encoder: nn.Module) -> nn.Module:
     layers = next(part for part in encoder.modules() if isinstance(part, nn.ModuleList))
     encoder.requires_grad_(False)
     return layers[-LAYERS:].requires_grad_(True)
-
-
-def share_of_rate(done: int, updates: int) -> float:
-    rising = (done + 1) / (WARM_UP * updates)
-    falling = 1 - done / updates
-    return min(rising, falling)
 
 
 def verdicts(extractor: Pretrained, head: nn.Module, lessons: list[Lesson]) -> Tensor:

@@ -41,12 +41,9 @@ def with_rare_repeated(data: Data) -> Data:
 def calibrate_again(reader: Agent, data: Data) -> None:
     """Chooses the temperature together with a `lift`, which times the log of a label's copies is added to its logit."""
     rarity = leaning(data["train"], len(reader.labels)).to(reader.config.device)
-    repeated = with_rare_repeated(data)
-    unseen = repeated["validation"]
-    if len(data["validation"]) < skim.MIN_VALIDATION:  # too few to calibrate on, so the policies' texts join them
-        unseen = unseen + skim.share_out(repeated["train"])[1]
-    elif not rarity.any():
+    if not rarity.any():
         return
+    unseen = with_rare_repeated(data)["validation"]
     classifier = reader.classifier_policy
     classifier.temperature.fill_(1)
     logits, labels = skim.guesses_of(reader, unseen)

@@ -38,11 +38,17 @@ def as_flags(settings: Figures) -> str:
     return " ".join(flag_of(name) + ("" if value is True else f" {value}") for name, value in settings.items())
 
 
+def cell_of(config: Figures) -> Cell | None:
+    """The one that these settings are for, if they keep the thesis's chunks and moves."""
+    is_alike = (config["chunk_size"], config["moves"]) == (20, "forward")
+    return CELLS.get((config["dataset"], config["extractor"])) if is_alike else None
+
+
 def show_thesis(result: Figures) -> None:
     """On a cell of the thesis: its figure and, if this run falls short of it, why, and the command that doesn't."""
     config = result["config"]
-    cell = CELLS.get((config["dataset"], config["extractor"]))
-    if not cell or result["custom"] or (config["chunk_size"], config["moves"]) != (20, "forward"):
+    cell = cell_of(config)
+    if not cell or result["custom"]:
         return
     best = cell.best[config["reward"]]
     if round(100 * result["agent"]["accuracy"]) >= best:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import skim
-from skim_extras.helpers import progress_bar
+from skim import progress_bar
 
 BUCKETS = 2**22  # weights in all. Tokens and pairs are hashed into each label's share of them.
 FEWEST_BUCKETS = 2**16  # for a label, however many there are

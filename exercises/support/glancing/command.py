@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import skim
-from skim_extras.helpers import printable
-from support import console, systems
+from skim_extras.terminal import as_a_command, printable
+from support import console
 
 SETTINGS: dict[str, Any] = dict(  # the flags that are skim's, each with its default here
     dataset="imdb",
@@ -95,4 +95,5 @@ def obey(flags: dict[str, Any], run: Callable[..., dict[str, Any]], load: Callab
 
 
 def main(run: Callable[..., dict[str, Any]], load: Callable[[str], Any], argv: list[str] | None = None) -> None:
-    systems.as_a_command(lambda: obey(parse(argv), run, load))
+    with as_a_command():
+        obey(parse(argv), run, load)

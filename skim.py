@@ -20,23 +20,21 @@ Parts 1 to 5 are the whole idea. Part 6 trains it, and 7 and 8 extract and evalu
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
 D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
-Departures from the thesis, to read after part 6. docs/training.md gives their reasons, and what each is worth.
+Departures from the thesis, to read after part 6. docs/training.md measures what each is worth.
 `--cold-start --baseline none --entropy 0` undoes the first three, though each text still gets four episodes.
 1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
 2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
-3. An entropy bonus, which fades, keeps each choice undecided early in training.
-4. After a warm start only the stop and next policies learn, on texts held back from the reader: a fifth at most.
-5. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
-6. In training and its validation, a text of over 32 chunks is abridged.
-7. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
-8. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
-9. The mean of the chunks goes round the LSTM, and a linear layer round the classifier's MLP. The CNN has no ReLU.
-10. The policies also see progress and doubt, and the stop policy only those. They lean to read on, or under R2 to stop.
-11. Padding is never read, a chunk is reread once at most, and the last chunk ends an episode.
-12. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean of the chunk's tokens.
-13. Evaluation takes the likelier side of each choice. "Whole" is our reader on every chunk, not a model of its own.
-14. With an encoder, training takes 3,000 news items or 1,000 reviews, and testing 1,000 or 500. See DEFAULTS.
-15. Repeats and test texts are dropped from training. `--moves any` is an addition.
+3. A bonus, which fades, keeps each choice near its prior early in training. The prior may stop at any chunk alike.
+4. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
+5. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
+6. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
+7. Each feature's maximum goes round the LSTM, and a linear layer round the classifier's MLP.
+8. The policies also see progress and doubt, and the stop policy only those.
+9. Padding is never read, a chunk is reread once at most, and the last chunk ends an episode.
+10. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean of the chunk's tokens.
+11. Evaluation takes the likelier side of each choice. "Whole" is our reader on every chunk, not a model of its own.
+12. With an encoder, training takes 3,000 news items or 1,000 reviews, and testing 1,000 or 500. See DEFAULTS.
+13. Training drops repeats and test texts, and abridges a text of over 32 chunks. `--moves any` is an addition.
 """
 
 import argparse
@@ -771,7 +769,7 @@ def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed
 
 
 def weigh_steps(episodes: Episodes) -> Tensor:
-    """(B, T) Half to the last step, or a verdict at a text's end would be lost among the guesses before it."""
+    """(B, T) Half to the last step. In a long text most guesses come before the evidence, and can only memorise."""
     evenly = episodes.mask / episodes.mask.sum(1, keepdim=True)
     return (evenly + episodes.last) / 2
 
@@ -983,7 +981,7 @@ WORD = re.compile(  # what the CNN takes for a word. A sentence's ordinary punct
 
 
 class WordCNN(nn.Module):
-    """Word embeddings, 128 filters five words wide, and each filter's best match in the chunk."""
+    """Word embeddings, 128 filters five words wide, and (our choice of pooling) each filter's best match."""
 
     def __init__(self, vocabulary: list[str]) -> None:
         super().__init__()
@@ -1010,8 +1008,7 @@ class WordCNN(nn.Module):
             kept = torch.rand(tokens.shape, device=tokens.device) > WORD_DROPOUT
             tokens = tokens * kept
         words = self.embedding(tokens) * real[:, :, None]  # (b, L, 100)
-        # There is no ReLU. Behind one a filter can die, and take with it a clue that only the policies need.
-        matches = self.convolution(words.mT)  # (b, D, L)
+        matches = self.convolution(words.mT)  # (b, D, L) with no ReLU, behind which a filter can die
         matches = matches.masked_fill(~real[:, None], NEVER)
         best = matches.max(2).values
         best = best * (lengths[:, None] > 0)  # an empty text has no match

@@ -1,1 +1,1 @@
-from test_skim import encoders, scratch  # noqa: F401 (fixtures)
+from skim_extras.tests.helpers import encoders, scratch  # noqa: F401 (fixtures)

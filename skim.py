@@ -20,7 +20,7 @@ Parts 1 to 5 are the whole idea. Part 6 trains it, and 7 and 8 extract and evalu
 Shapes: B episodes, of which b are unfinished; T steps; C chunks; L tokens a chunk; K labels;
 D, H, S and P the widths of a chunk's vector, the memory's summary, the policies' state and a chunk's place.
 
-Departures from the thesis, to read after part 6. docs/training.md measures what each is worth.
+Departures from the thesis, to read after part 6. Each has its reason by its code, and docs/training.md its worth.
 `--cold-start --baseline none --entropy 0` undoes the first three, though each text still gets four episodes.
 1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
 2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
@@ -397,7 +397,7 @@ class Memory(nn.Module):
 
 
 class Classifier(nn.Module):
-    """From a summary to the labels' logits: the thesis's MLP, and a linear short cut round it."""
+    """From a summary to the labels' logits: the thesis's MLP, and round it a linear short cut for the gradient."""
 
     def __init__(self, inputs: int, labels: int) -> None:
         super().__init__()
@@ -903,7 +903,7 @@ def draw_towards(means: dict[nn.Parameter, nn.Parameter], updates: int, epoch_le
 
 
 def calibrate(reader: Agent, examples: list[Example]) -> None:
-    """Makes "90% sure" right nine times in ten, by dividing the logits by a temperature."""
+    """Makes "90% sure" right nine times in ten, by dividing the logits by a temperature. R1 depends on it."""
     logits, labels = guesses_of(reader, examples)
     errors = {temperature: surprise(logits / temperature, labels, len(examples)) for temperature in TEMPERATURES}
     best = min(errors, key=errors.__getitem__)
@@ -1346,7 +1346,7 @@ def tokenised(agent: Agent, rows: Rows, limit: int | None) -> list[Example]:
 
 
 def train_and_test(config: Settings) -> Agent:
-    """The steps of a run, in order. skim_extras takes the same steps, and adds its own work between them."""
+    """The steps of a run. Beside skim_extras, the command line has Experiment call them, with more work between."""
     config = config.resolved()
     splits = take_subsets(load_benchmark(config), config)
     labels = sorted({label for rows in splits.values() for _, label in rows})

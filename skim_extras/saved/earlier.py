@@ -24,7 +24,7 @@ class WithoutPrior(skim.Environment):
         return seen
 
 
-class WithoutEnd(skim.Environment):
+class WithoutEnd(WithoutPrior):
     """Up to format 3, the last chunk may be reread, and the counts of progress have no ceiling."""
 
     horizon = 10**9
@@ -57,13 +57,6 @@ class LSTMAlone(skim.Memory):
         return summary[:, : self.width], present
 
 
-class WithReLU(words.CNN):
-    """Up to format 3."""
-
-    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
-        return F.relu(super().forward(tokens, lengths))  # which is the same as before the maximum
-
-
 class WithoutSigns(words.CNN):
     """The tokens of formats 2 to 4."""
 
@@ -74,7 +67,14 @@ class WithoutSigns(words.CNN):
         return words.words_at([token.span() for token in found], text)
 
 
-class WithoutScripts(words.CNN):
+class WithReLU(WithoutSigns):
+    """Up to format 3."""
+
+    def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
+        return F.relu(super().forward(tokens, lengths))  # which is the same as before the maximum
+
+
+class WithoutScripts(WithReLU):
     """Format 1 cuts words at combining marks, and drops emoji."""
 
     @staticmethod
@@ -96,18 +96,15 @@ class MLPAlone(skim.Classifier):
 
 def make_earlier(agent: skim.Agent, network: int, tokeniser: int) -> skim.Agent:
     """An untrained agent like this one of today's. Network 1 is that of formats 1 to 3, and 2 that of format 4."""
+    cnn = WithReLU if network == 1 else WithoutSigns
     for part in agent.modules():
         if isinstance(part, words.CNN):
-            part.__class__ = beneath(type(part), WithoutScripts if tokeniser == 1 else WithoutSigns)
-        if isinstance(part, words.CNN) and network == 1:
-            part.__class__ = beneath(type(part), WithReLU)
+            part.__class__ = beneath(type(part), WithoutScripts if tokeniser == 1 else cnn)
         if isinstance(part, skim.Memory):
             part.__class__ = beneath(type(part), LSTMAlone if network == 1 else MeanMemory)
         if isinstance(part, LSTMAlone) and part.lstm:
             part.width = part.lstm.hidden_size
-    environment = beneath(agent.environment, WithoutPrior)  # type: ignore[arg-type]
-    if network == 1:
-        environment = beneath(environment, WithoutEnd)
+    environment = beneath(agent.environment, WithoutEnd if network == 1 else WithoutPrior)  # type: ignore[arg-type]
     agent = skim.Agent(agent.extractor, agent.memory, agent.labels, agent.config, environment)
     if network == 1:
         agent.stop_view = slice(None)  # the whole state

@@ -79,3 +79,8 @@ class HashedWords(dict[int, int]):
 def rows_by_hash(ids: dict) -> dict[int, int]:
     """A CNN's `ids` as a saved run holds them. Those of a loaded one are so already."""
     return {word if isinstance(word, int) else hash_of(word): row for word, row in ids.items()}
+
+
+def has_hashed_words(extractor: object) -> bool:
+    """Then its rows are in the order of their hashes, and no longer in that of the words that it was built from."""
+    return hasattr(getattr(extractor, "ids", None), "hash_of_word")  # not isinstance, which fails after a reload

@@ -14,7 +14,7 @@ from ..building import custom_parts
 from ..encoders.checks import describe_encoder
 from ..encoders.pretrained import is_pretrained
 from ..helpers import write_whole
-from ..words import rows_by_hash
+from ..words import has_hashed_words, rows_by_hash
 
 FORMAT = 5
 EMBEDDING = "extractor.embedding.weight"
@@ -35,7 +35,7 @@ def save(agent: Agent, folder: str | Path) -> None:
             settings["extractor"] = str(place.resolve())
         if not agent.extractor.is_tuned:
             weights = {name: value for name, value in weights.items() if not name.startswith(BORROWED)}
-    elif "extractor" not in saved["custom"]:
+    elif "extractor" not in saved["custom"] or has_hashed_words(agent.extractor):
         rows = rows_by_hash(agent.extractor.ids)
         saved["vocabulary"] = sorted(rows)  # the words' own order would tell how each of them begins
         weights[EMBEDDING] = weights[EMBEDDING][[0, *map(rows.get, saved["vocabulary"])]]  # 0 is any other word

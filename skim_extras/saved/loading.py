@@ -45,7 +45,8 @@ def load(
         require(given[part] is not None, f"{path} has a custom {part}: load it with skim.load(folder, {argument})")
     if precision == "auto" and saved["config"].get("precision") != "bfloat16":
         precision = "float32"  # only a run that was trained in bfloat16 predicts in it
-    config = Config(**saved["config"] | {"device": device, "precision": precision}).resolved()
+    with refusing(f"can't load {path}", "load it with the copy of skim.py that trained it", TypeError):
+        config = Config(**saved["config"] | {"device": device, "precision": precision}).resolved()
 
     with skim.seeded(config):  # so that the caller's random numbers are left alone
         agent = untrained(saved, config, extractor, memory, environment)

@@ -35,6 +35,7 @@ def digests_learned(corpus: Corpus) -> set[int]:
 
 
 def gather(config: Config, rows: Iterable[tuple[str, str]] | None) -> Gathered:
+    require(hasattr(config, "precision"), "this takes a Config, which has all of the Settings and more")
     config = config.resolved(own_rows=rows is not None)
     columns: reading.Columns = {}
     if config.dataset in ("toy", *skim.BENCHMARKS):

@@ -4,6 +4,7 @@ import io
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,8 +34,13 @@ def program() -> str:
     script = Path(skim.__file__)
     if script.parent.name in ("site-packages", "dist-packages"):
         return "skim"
-    is_here = script.parent == Path.cwd()
-    return printable(shlex.join(["python", script.name if is_here else str(script)]))
+    python = Path(sys.executable)  # run_all.sh doesn't activate its environment, so "python" may be another
+    is_active = Path(shutil.which("python") or "").parent == python.parent
+    return printable(shlex.join(["python" if is_active else from_here(python), from_here(script)]))
+
+
+def from_here(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 @contextmanager

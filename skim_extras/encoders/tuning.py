@@ -109,7 +109,7 @@ def standardise(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -
 def adopt(agent: Agent, head: nn.Linear) -> None:
     """Makes the head the classifier's short cut, so that the reader starts from what fine-tuning learned."""
     extractor = agent.extractor
-    if "memory" in custom_parts(agent):  # only skim's own summary is known to end on the mean of the chunks
+    if "memory" in custom_parts(agent):  # only skim's own summary is known to end on a vector like a chunk's
         return
     classifier = agent.classifier_policy
     for weights in [*classifier.direct.parameters(), *classifier.deep[-1].parameters()]:

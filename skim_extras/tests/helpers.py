@@ -116,6 +116,15 @@ def gradient(value, agent):
     return torch.cat([part.flatten() for part in parts])
 
 
+def thought(agent, chunks):
+    """The summary and the labels' log-probabilities after these chunks, from the agent's layers."""
+    vectors, past = [agent.extractor(chunk[None], torch.tensor([len(chunk)]))[0] for chunk in chunks], None
+    for vector in vectors:
+        past = agent.memory.lstm(vector, past)
+    summary, classifier = torch.cat([past[0], torch.stack(vectors).amax(0)]), agent.classifier_policy
+    return summary, (classifier.deep(summary) + classifier.direct(summary)).log_softmax(0)
+
+
 def outcome(guesses, confidences=(), costs=(), path=None, returns=()):
     return Outcome(path or list(range(len(guesses))), guesses, confidences, [], returns, costs)
 

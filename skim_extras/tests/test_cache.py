@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import QUICK, command, finished, refusal, result_in
 from torch.testing import assert_close
 
 import skim
 from skim import Config, SkimError
 from skim_extras.encoders import cache
-from test_skim import SMALL, make_agent, small_rows
+from skim_extras.tests.helpers import QUICK, SMALL, command, finished, make_agent, refusal, result_in, small_rows
 
+pytestmark = pytest.mark.usefixtures("few_validation_texts")
 has_modes = pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
 
 
@@ -40,7 +40,7 @@ def prepared(extractor, tokens):
 def test_one_seed_gives_one_result_with_the_cache_empty_or_full(encoders, monkeypatch):
     flags = ["--extractor", encoders["distilbert"], *QUICK]
     command(*flags, "--out", "empty")
-    monkeypatch.setattr(skim.Pretrained, "encode", None)  # from here on, everything must come from the cache
+    monkeypatch.setattr(cache.Cache, "update", None)  # from here on, everything must come from the cache
     command(*flags, "--out", "full")
     command(*flags, "--out", "other", "--seed", 1)
     empty, full, other = ((r["history"], r["agent"]) for r in map(result_in, ["empty", "full", "other"]))

@@ -9,13 +9,13 @@ from statistics import fmean
 
 import pytest
 import torch
-from running import QUICK, refusal
 from torch.utils.flop_counter import FlopCounterMode
 
 import skim
 from skim import Config, SkimError
-from skim_extras.encoders import checks
-from test_skim import make_agent, random_texts, small_rows
+from skim_extras import settings
+from skim_extras.encoders import checks, pretrained
+from skim_extras.tests.helpers import QUICK, make_agent, random_texts, refusal, small_rows
 
 
 def tiny_model(kind, encoders, **shape):
@@ -78,7 +78,7 @@ def test_an_encoder_fetches_no_kernels_from_the_hub(encoders, monkeypatch):
 
 
 def test_auto_gives_an_accelerator_only_to_an_encoder(monkeypatch):
-    monkeypatch.setattr(skim, "works", lambda device: device != "cuda")
+    monkeypatch.setattr(settings, "works", lambda device: device != "cuda")
     configs = Config(), Config(extractor="roberta"), Config(device="mps")
     assert [config.resolved().device for config in configs] == ["cpu", "mps", "mps"]
 
@@ -89,7 +89,7 @@ def test_a_card_that_torch_has_no_kernels_for_is_passed_over_and_named(monkeypat
             raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
         return usual(*shape, device=device)
 
-    monkeypatch.setattr(skim, "works", skim.works.__wrapped__)  # which has no memory of this machine
+    monkeypatch.setattr(settings, "works", settings.works.__wrapped__)  # which has no memory of this machine
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.mps, "is_available", lambda: False)
     monkeypatch.setattr(torch, "ones", ones)
@@ -108,7 +108,7 @@ def test_a_models_own_code_is_never_run_and_nobody_is_asked(encoders, file, entr
     (folder / "own.py").write_text("open('it ran', 'w').close()")
     (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | entry))
     packed = {name: (folder / name).read_text() for name in checks.FILES}
-    for load in lambda: skim.load_encoder(Config(extractor="model")), lambda: checks.unpack_encoder(packed):
+    for load in lambda: pretrained.load_encoder(Config(extractor="model")), lambda: checks.unpack_encoder(packed):
         with contextlib.suppress(SkimError):
             load()
     assert not asked and not Path("it ran").exists()
@@ -145,7 +145,7 @@ def test_auto_is_bfloat16_only_where_the_processor_has_it_and_torch_can_use_it(
 
 
 def test_the_device_and_the_precision_reach_the_weights_and_the_batches(encoders, monkeypatch):
-    monkeypatch.setattr(skim, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(settings, "has_bfloat16", lambda device: True)
     for precision in "float32", "bfloat16":
         agent = make_agent(extractor=encoders["roberta"], precision=precision)
         assert agent.extractor.encoder.dtype == getattr(torch, precision)
@@ -161,6 +161,21 @@ def test_an_encoder_is_frozen_unless_it_is_to_be_fine_tuned(encoders):
     for finetune in (False, True):
         agent = make_agent(extractor=encoders["roberta"], finetune=finetune)
         assert {weights.requires_grad for weights in agent.extractor.parameters()} == {finetune}
+
+
+@pytest.mark.parametrize("extractor", ["distilbert", "roberta"])
+def test_special_tokens_in_a_text_are_text(encoders, extractor):
+    read = make_agent(extractor=encoders[extractor]).extractor
+    ids, _ = read.tokenize("[PAD] <s> <pad> </s> <mask> [SEP]")
+    assert ids and set(ids) & set(read.tokenizer.all_special_ids) <= {read.tokenizer.unk_token_id}
+
+
+def test_an_encoders_vectors_are_standardised_however_often_it_is_prepared(encoders):
+    agent, texts = make_agent(extractor=encoders["distilbert"]), random_texts(*[4] * 40)
+    for _ in range(2):
+        skim.prepare_encoder(agent.extractor, {"train": [skim.Example("", text, 0) for text in texts]}, agent.config)
+        vectors = agent.extractor(torch.stack(texts), torch.full((40,), 4))
+        assert vectors.mean(0).abs().max() < 1e-3 and (vectors.std(0, False) - 1).abs().max() < 1e-3
 
 
 @pytest.mark.download

@@ -10,7 +10,7 @@ import pytest
 
 import skim
 from skim_extras import plot
-from test_skim import SMALL, small_rows
+from skim_extras.tests.helpers import SMALL, small_rows
 
 pytest.importorskip("matplotlib")
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,13 +10,12 @@ from pathlib import Path
 
 import pandas
 import pytest
-from running import HERE, SAVED_RUN, answers, command, refusal
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import skim
 from skim import SkimError
-from skim_extras.saved.chunks import words_by_chunk
-from test_skim import make_agent
+from skim_extras.saved.chunks import lit, words_by_chunk
+from skim_extras.tests.helpers import HERE, SAVED_RUN, answers, command, make_agent, refusal
 
 
 def test_explain_gives_each_steps_words_and_thoughts(capsys):
@@ -42,7 +42,7 @@ def test_a_chunks_words_end_where_the_reading_does(text, pieces):
 
 
 def test_a_missing_text_gets_a_null_label_and_what_is_not_a_list_of_texts_is_refused():
-    agent, table = make_agent(), pandas.DataFrame({"text": ["w1", None, "nan"]})
+    agent, table = make_agent(), pandas.DataFrame({"text": ["w1", None, "nan w2"]})
     assert [line["label"] is None for line in agent.predict(table["text"])] == [False, True, False]
     assert [line["label"] for line in agent.predict([None, float("nan"), pandas.NA])] == [None] * 3
     for wrong in table, "w1", None, 7, {"text": "w1"}, [["w1"]], [b"w1"], b"w1":
@@ -113,3 +113,63 @@ def test_prediction_from_standard_input_ends_quietly(ending, code):
     else:
         process.stdout.close()
     assert (process.communicate()[1], process.returncode) == (b"", code)
+
+
+UNKNOWN = ["Очень хороший день", "<br />", "???", "unheard-of words"]
+
+
+@pytest.mark.parametrize("folder", ["run", SAVED_RUN], ids=["today's format", "format 1"])
+def test_a_text_with_no_known_word_gets_a_null_label_and_such_texts_are_counted(folder, capsys):
+    skim.save(make_agent(), "run")
+    Path("new.txt").write_text("\n".join([*UNKNOWN, "unheard-of w1 fox"]), "utf-8")
+    command("--load", folder, "--predict", "new.txt", "--explain")
+    out, err = capsys.readouterr()
+    *nulls, known = map(json.loads, out.splitlines())
+    assert nulls == [dict(text=text, label=None, confidence=None, chunks=[], flops=0, steps=[]) for text in UNKNOWN]
+    assert known["label"] and err == "skim: 4 of 5 texts have no word that the agent knows, and get a null label\n"
+
+
+def test_for_an_encoder_too_a_text_of_unknown_tokens_gets_a_null_label(encoders):
+    lines = make_agent(extractor=encoders["distilbert"]).predict(["Очень хороший", "Очень w1"])
+    assert [line["label"] is None for line in lines] == [True, False]
+
+
+def test_watch_shows_each_step_and_then_the_text_with_the_chunks_read_lit(capsys):
+    [(text, _)] = skim.toy(1, seed=5)
+    chunks = [" ".join(text.split()[start : start + 20]) for start in range(0, 120, 20)]
+    command("--load", SAVED_RUN, "--watch", text)
+    out = capsys.readouterr().out
+    steps = f"Step 1 chunk 0: {chunks[0]} -> dog, 37% sure Step 2 chunk 3: {chunks[3]} -> fox, 100% sure"
+    whole = f"[[(1) {chunks[0]}]] {chunks[1]} {chunks[2]} [[(2) {chunks[3]}]] {chunks[4]} {chunks[5]}"
+    assert " ".join(out.split()) == f"{steps} {whole} Answer fox, 100% sure"
+    assert max(map(len, out.splitlines())) <= 100
+
+
+def test_a_chunk_that_was_read_twice_has_both_numbers_and_in_a_terminal_is_bold(monkeypatch):
+    agent, text = make_agent(), "a b c d e f g h i"
+    assert lit(agent, text, [2, 0, 0]) == "[[(2,3) a b c d]] e f g h [[(1) i]]"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert lit(agent, text, [1]) == "a b c d \033[1m(1) e f g h\033[0m i\033[0m"
+
+
+def test_escape_codes_in_a_watched_text_or_in_a_label_never_reach_the_terminal(capsys):
+    agent = make_agent()
+    agent.labels = [f"\033]0;{label}" for label in agent.labels]
+    skim.save(agent, "run")
+    command("--load", "run", "--watch", "w1 \033[2J\x9b w2\x07 \u202e w3 w4 w5 \udcff")  # the last is a stray byte
+    screen = "".join(capsys.readouterr())
+    assert not re.search("[\033\x9b\x07\u202e]", screen) and screen.count("\\x1b[2J") >= 2 and "\\x1b]0;" in screen
+
+
+@pytest.mark.parametrize("text", ["", *UNKNOWN])
+def test_watching_a_text_with_no_known_word_says_that_it_has_no_answer(text, capsys):
+    assert "no word that the agent knows" in refusal(capsys, "--load", SAVED_RUN, "--watch", text)
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["missing.txt", "The fox sits here.", "The fox sits here. " * 300],
+    ids=["a name", "a sentence", "too long for a name"],
+)
+def test_predict_on_what_is_no_file_suggests_watch(given, capsys):
+    assert refusal(capsys, "--load", SAVED_RUN, "--predict", given).endswith("give it to --watch")

@@ -1,19 +1,20 @@
 """Experiments, their branches, and the rules and warnings of the longer report."""
 
+import copy
 import functools
 import math
+import pickle
 import re
 from pathlib import Path
 from statistics import fmean
 
 import pytest
 import torch
-from running import finished
 
 import skim
 from skim import Config, SkimError
 from skim_extras.studies import report, rules
-from test_skim import SMALL, outcome, small_rows
+from skim_extras.tests.helpers import SMALL, finished, make_agent, outcome, small_rows
 
 
 def test_an_experiment_compares_on_any_split_and_records_only_the_test():
@@ -31,11 +32,12 @@ def test_branches_share_one_reader_and_each_has_its_own_settings_result_and_fold
     trunk.train_reader()
     first, reading = finished(trunk), skim.evaluate(trunk.reader, trunk.data["test"])
     monkeypatch.setattr(skim, "train_reader", None)
-    monkeypatch.setattr(skim, "to_examples", None)
+    monkeypatch.setattr(skim, "tokenised", None)
     dear, r2 = finished(trunk.branch(alpha=5, epochs=2)), finished(trunk.branch(reward="r2", out="r2"))
     assert [result["config"]["out"] for result in (dear, r2)] == [str(Path("runs/rows-1")), "r2"]
     assert [row["stage"] for row in dear["history"]] == ["reader", "agent", "agent"]
-    assert dear["curve"][-1]["return"] < -2.5 < first["curve"][-1]["return"] and r2["agent"]["chunks"] == 1
+    assert dear["curve"][-1]["return"] < -2.5 < first["curve"][-1]["return"]
+    assert r2["agent"]["return"] == pytest.approx(2 * r2["agent"]["accuracy"] - 1)
     assert [point["update"] for point in r2["curve"] if point["stage"] == "agent"].count(0) == 1
     assert dear["whole"] == r2["whole"] == first["whole"]
     assert trunk.result == first and skim.evaluate(trunk.reader, trunk.data["test"]) == reading
@@ -51,7 +53,7 @@ def test_a_branch_has_no_agent_and_no_figures_until_it_trains_one():
     for step in branch.test, branch.save, functools.partial(branch.compare, "validation"):
         with pytest.raises(SkimError, match=r"no agent yet: call train_agent\(\)"):
             step()
-    assert not branch.result.keys() & {"agent", "returns", "curve"} and not Path("dear/model.pt").exists()
+    assert not branch.result.keys() & {"agent", "untrained", "returns", "curve"} and not Path("dear/model.pt").exists()
 
 
 def test_runs_have_the_same_origins_only_if_they_have_the_same_texts():
@@ -92,12 +94,29 @@ def test_the_report_warns_of_a_useless_agent_and_of_labels_that_it_misses(answer
     assert len(shown) == len(warnings) and all(map(str.endswith, shown, warnings))
 
 
-def test_the_reports_traces_are_a_text_answered_at_once_and_one_whose_answer_changed(monkeypatch):
-    guesses = {"stays": [1, 1], "wrong at once": [0], "spoilt": [1, 0], "mended": [0, 1], "at once": [1]}
-    examples = [skim.Example(text, None, 1) for text in guesses]
-    monkeypatch.setattr(skim, "evaluate", lambda _, some: [outcome(guesses[example.text]) for example in some])
-    traced = [example.text for some in (examples, examples[:2]) for example, _ in report.two_to_trace(None, some)]
-    assert traced == ["at once", "mended", "wrong at once", "stays"]
+@pytest.mark.parametrize("texts, traced", [(4, "mended"), (3, "stays"), (2, "wrong")])
+def test_the_reports_trace_is_if_possible_a_text_where_reading_on_put_a_guess_right(texts, traced, monkeypatch, capsys):
+    guesses = {"spoilt": [1, 0], "wrong": [0], "stays": [1, 1], "mended": [0, 1]}
+    examples = [skim.Example(f"{name} w1 w2 w3 w4", None, 1) for name in guesses][:texts]
+    outcomes = {f"{name} w1 w2 w3 w4": outcome(said, [0.6, 0.9]) for name, said in guesses.items()}
+    monkeypatch.setattr(report, "evaluate", lambda _, some: [outcomes[example.text] for example in some])
+    report.trace(make_agent(), examples)
+    screen = capsys.readouterr().out
+    assert f"[[(1) {traced} w1 w2 w3]]" in screen
+    assert ("It said a (60%), then b (90%). The label is b." in screen) == (traced == "mended")
+
+
+@pytest.mark.parametrize("extractor", ["cnn", "distilbert"])
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))], ids=["copy", "pickle"])
+def test_a_copy_of_an_experiment_trains_alike_and_saves_in_a_folder_of_its_own(encoders, extractor, copied):
+    original = skim.Experiment(Config(**SMALL, extractor=encoders[extractor], precision="float32"), small_rows(70))
+    original.prepare()
+    original.train_reader()
+    theirs = finished(copied(original))
+    assert "agent" not in original.result and not Path("runs/rows-1/model.pt").exists()
+    ours = finished(original)
+    assert [Path(result["config"]["out"]).name for result in (ours, theirs)] == ["rows-1", "rows-2"]
+    assert (theirs["history"], theirs["agent"]) == (ours["history"], ours["agent"])
 
 
 def test_an_update_clips_the_gradient():

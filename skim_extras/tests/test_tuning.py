@@ -8,13 +8,25 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import QUICK, command, refusal, result_in, write_rows
 from torch.testing import assert_close
 
 import skim
 from skim import Config, SkimError
+from skim_extras import settings
 from skim_extras.encoders import cache, tuning
-from test_skim import SMALL, make_agent, random_texts, small_rows
+from skim_extras.tests.helpers import (
+    QUICK,
+    SMALL,
+    command,
+    make_agent,
+    random_texts,
+    refusal,
+    result_in,
+    small_rows,
+    write_rows,
+)
+
+pytestmark = pytest.mark.usefixtures("few_validation_texts")
 
 
 def watch_training(monkeypatch):
@@ -44,7 +56,7 @@ def test_with_a_finetune_size_the_encoder_and_the_agent_learn_from_different_tex
     flags = ["--extractor", encoders["distilbert"], "--finetune", "--finetune-size", size, "--out", "run"]
     command("--dataset", write_rows("rows.csv", rows), *flags, *QUICK, "--train-size", 40)
     encoder, reader, agent = texts_learned_from
-    assert (len(encoder), len(reader), len(agent), len(encoder | reader | agent)) == (count, 32, 8, count + 40)
+    assert (len(encoder), len(reader), len(agent), len(encoder | reader | agent)) == (count, 40, 40, count + 40)
     result = json.loads(Path("run/result.json").read_text())
     assert (result["sizes"]["finetune"], result["available"]["finetune"]) == (count, 60)
     assert {skim.digest(text) for text in encoder | reader | agent} <= {*skim.load("run").record["trained_on"].tolist()}
@@ -60,11 +72,12 @@ def test_no_repeat_of_the_agents_texts_is_among_the_encoders():
     assert len(splits["train"]) == 30 and not agents & encoders and len(agents | encoders) == 50
 
 
-def test_without_a_finetune_size_the_encoder_never_sees_the_policies_texts(encoders, monkeypatch):
+def test_without_a_finetune_size_the_encoder_and_both_stages_learn_from_the_training_texts(encoders, monkeypatch):
     texts_learned_from = watch_training(monkeypatch)
-    skim.run(Config(**SMALL, extractor=encoders["distilbert"], finetune=True), small_rows())
+    config = Config(**SMALL, extractor=encoders["distilbert"], finetune=True)
+    skim.run(config, small_rows())
     encoder, reader, agent = texts_learned_from
-    assert encoder == reader and agent and not encoder & agent
+    assert encoder == reader == agent == {text for text, _ in skim.load_data(config, small_rows()).splits["train"]}
 
 
 @pytest.mark.parametrize("chunk_size, tokens", [(20, 80), (40, 80), (30, 60), (100, 100)])
@@ -99,7 +112,7 @@ def test_fine_tuning_pulls_apart_the_labels_of_a_file_that_is_sorted_by_them(enc
 
 
 def test_the_rate_rises_for_six_updates_in_a_hundred_and_then_falls_in_a_line():
-    shares = [tuning.share_of_rate(done, 100) for done in (0, 2, 50, 99)]
+    shares = [tuning.share_of_rate(done, 100, tuning.WARM_UP) for done in (0, 2, 50, 99)]
     assert shares == pytest.approx([1 / 6, 1 / 2, 1 / 2, 0.01])
 
 
@@ -124,7 +137,7 @@ def test_the_reader_starts_from_the_head_that_fine_tuning_trained(encoders, memo
     ("cnn", "float32", "pretrained"),
 ])  # fmt: skip
 def test_what_cannot_be_fine_tuned_is_refused_at_once(encoders, extractor, precision, message, monkeypatch):
-    monkeypatch.setattr(skim, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(settings, "has_bfloat16", lambda device: True)
     monkeypatch.setattr(tuning, "update", None)
     agent = make_agent(extractor=encoders[extractor], precision=precision)
     with pytest.raises(SkimError, match=message):
@@ -157,7 +170,7 @@ def test_after_a_kill_the_same_command_carries_on_from_the_fine_tuned_encoder(en
     def killed(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(skim, "has_bfloat16", lambda device: precision == "bfloat16")
+    monkeypatch.setattr(settings, "has_bfloat16", lambda device: precision == "bfloat16")
     flags = "--dataset", write_rows("a.csv", small_rows()), "--extractor", encoders["distilbert"], "--finetune", *QUICK
     command(*flags, "--out", "unbroken")
     shutil.rmtree("cache")
@@ -173,9 +186,35 @@ def test_after_a_kill_the_same_command_carries_on_from_the_fine_tuned_encoder(en
     assert refusal(capsys, *flags).endswith("delete it")
 
 
+@pytest.mark.parametrize("killed_at, to_do", [(2, 7), (5, 3), (7, 1)])
+def test_a_fine_tuning_that_is_killed_halfway_resumes_to_the_same_weights(encoders, killed_at, to_do, monkeypatch):
+    def tuned(killed_at=None):
+        def update(optimizer, loss):
+            updates.append(loss)
+            if len(updates) == killed_at:
+                raise KeyboardInterrupt
+            skim.update(optimizer, loss)
+
+        updates = []
+        monkeypatch.setattr(tuning, "update", update)
+        config = Config(**SMALL, extractor=encoders["distilbert"], finetune=True, precision="float32")
+        experiment = skim.Experiment(config, small_rows())  # 100 training texts make 7 updates
+        experiment.prepare()
+        return experiment.untrained.state_dict(), len(updates)
+
+    monkeypatch.setattr(tuning, "KEEP_EVERY", 2)
+    unbroken, _ = tuned()
+    shutil.rmtree("cache")
+    with pytest.raises(KeyboardInterrupt):
+        tuned(killed_at)
+    resumed, updates = tuned()
+    assert updates == to_do and not list(Path("cache").glob("*.halfway"))
+    assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_a_loaded_fine_tuned_encoder_finds_the_cache_of_its_run(encoders, precision, monkeypatch):
-    monkeypatch.setattr(skim, "has_bfloat16", lambda device: precision == "bfloat16")
+    monkeypatch.setattr(settings, "has_bfloat16", lambda device: precision == "bfloat16")
     skim.run(Config(**SMALL, extractor=encoders["distilbert"], finetune=True, out="run"), small_rows())
     agent = skim.load("run")
     cache.keep_on_disk(agent.extractor)
@@ -189,8 +228,8 @@ def test_an_encoder_that_was_saved_before_its_fine_tuning_loads_frozen(encoders)
 
 
 def test_a_fine_tuned_encoder_is_used_again_only_for_the_same_work(encoders, monkeypatch):
-    def is_tuned_anew(rows=None, **settings):
-        before, config = len(tunings), Config(**SMALL | settings, extractor="model", finetune=True)
+    def is_tuned_anew(rows=None, **changes):
+        before, config = len(tunings), Config(**SMALL | changes, extractor="model", finetune=True)
         skim.Experiment(config, rows or small_rows(70)).prepare()
         return len(tunings) > before
 

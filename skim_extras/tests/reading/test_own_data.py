@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pandas
 import pytest
-from running import BRIEF, answers, command, result_in
 from sample_files import as_parquet, why, write, write_rows
 
 import skim
 from skim import Config, SkimError
-from test_skim import SMALL, WORDS, small_rows
+from skim_extras.tests.helpers import BRIEF, SMALL, WORDS, answers, command, result_in, small_rows
 
 
 def verdicts(count, filler=4):

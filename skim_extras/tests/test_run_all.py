@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from running import HERE
+
+from skim_extras.tests.helpers import HERE
 
 
 @pytest.mark.skipif(os.name == "nt" or not shutil.which("bash"), reason="runs shell scripts")

@@ -1,14 +1,14 @@
-"""IMDB and AG News, from a copy on disk or from the hub."""
+"""The toy, and IMDB and AG News from a copy on disk or from the hub."""
 
 import hashlib
 import re
 from pathlib import Path
 
-from running import refusal
+import pytest
 
 import skim
 from skim import Config
-from test_skim import assert_disjoint
+from skim_extras.tests.helpers import assert_disjoint, refusal
 
 
 def test_a_benchmarks_splits_share_no_text_and_a_small_subset_starts_a_larger(monkeypatch):
@@ -46,3 +46,25 @@ def test_an_unreachable_hub_names_the_remedies(capsys, monkeypatch):
 
     monkeypatch.setattr("datasets.load_dataset", unreachable)
     assert re.search("fancyzhx/ag_news.*--data-dir.*toy", refusal(capsys, "--dataset", "agnews"))
+
+
+@pytest.mark.parametrize("slip", ["no folder", "no test split", "no labels"])
+def test_a_copy_that_will_not_load_is_named_with_the_remedies(slip, capsys, monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("hf").resolve())
+    rows = datasets.Dataset.from_dict({"text": ["a", "b"], "label": ["neg", "pos"]}).class_encode_column("label")
+    if slip == "no test split":
+        rows.to_parquet("data/imdb/train.parquet")
+    if slip == "no labels":
+        for split in "train", "test":
+            rows.remove_columns("label").to_parquet(f"data/imdb/{split}.parquet")
+    assert re.search("can't load data .*--data-dir.*toy", refusal(capsys, "--dataset", "imdb", "--data-dir", "data"))
+
+
+def test_the_toys_splits_share_no_text_and_its_clue_is_true():
+    assert_disjoint(skim.load_data(Config())[0])
+    for text, animal in skim.toy(50, chunks=8):
+        words = re.findall(r"\w+", text)
+        chunk = 1 + ["kitchen", "cellar", "attic"].index(words[4])
+        assert len(words) == 160 and words.count(animal) == 1 and words.index(animal) // 20 == chunk

@@ -10,20 +10,22 @@ from pathlib import Path
 
 import pytest
 import torch
-from running import HERE, QUICK, command, refusal, result_in
 
 import skim
 from skim import Config
-from test_skim import SMALL, make_agent, small_rows
+from skim_extras.saved import claims
+from skim_extras.tests.helpers import HERE, QUICK, SMALL, command, make_agent, refusal, result_in, small_rows
+
+pytestmark = pytest.mark.usefixtures("few_validation_texts")
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
 def test_the_model_is_saved_before_the_test(error, monkeypatch):
     def failing(*_):
-        assert skim.holds_a_run(Path("run"))  # already, so a kill is survived too
+        assert claims.holds_a_run(Path("run"))  # already, so a kill is survived too
         raise error
 
-    monkeypatch.setattr(skim, "compare", failing)
+    monkeypatch.setattr(skim, "run_test", failing)
     with pytest.raises(error):
         skim.run(Config(**SMALL, out="run"), small_rows())
     assert skim.load("run").labels == ["a", "b", "c"] and "agent" not in result_in("run")
@@ -92,7 +94,7 @@ def test_a_folder_is_claimed_from_the_start_so_a_second_run_is_refused_or_given_
 
 @pytest.mark.slow
 def test_another_process_is_kept_out_until_the_run_is_killed_and_then_clears_up_after_it(capsys):
-    program = "import skim; claim = skim.claim_folder('run', 'toy'); print(flush=True); input()"
+    program = "from skim_extras.saved.claims import *; claim = claim_folder('run', 'toy'); print(flush=True); input()"
     pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": str(HERE)})
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as other:
         other.stdout.readline()
@@ -115,3 +117,22 @@ def test_an_agent_made_before_skim_was_reloaded_is_saved_whole(encoders, extract
         assert skim.load("run").explain("w1 w2 a") == experiment.agent.explain("w1 w2 a")
     finally:
         vars(skim).update(before)  # other tests hold its classes
+
+
+@pytest.mark.parametrize("code", [
+    pytest.param(errno.ENOLCK, id="ENOLCK"), pytest.param(errno.ENOSYS, id="ENOSYS"),
+    pytest.param(errno.EAGAIN, id="reported as a lock that is taken, as filelock 3.13 does"),
+])  # fmt: skip
+@pytest.mark.filterwarnings("ignore:flock")
+def test_where_the_file_system_has_no_locks_a_run_still_gets_one_folder_to_itself(code, monkeypatch):
+    def no_locks(*_):
+        assert len(os.listdir("runs")) <= 2, "it would try one folder after another for ever"
+        raise OSError(code, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", no_locks)
+    (first, claim), (second, _) = (claims.claim_folder(None, "toy") for _ in range(2))
+    assert (first.name, second.name) == ("toy-1", "toy-2")
+    with pytest.raises(skim.SkimError, match=r"in use by another run.*\.claim"):
+        claims.claim_folder(str(first), "toy")
+    claims.release(first, claim)
+    assert os.listdir(first) == []

@@ -1,1 +1,0 @@
-from test_skim import encoders, scratch  # noqa: F401 (fixtures)

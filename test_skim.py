@@ -323,7 +323,7 @@ def test_the_metrics_are_averages_over_the_labels():
 
 
 def test_the_agent_learns_to_read_the_toys_clue_and_jump_to_the_room_that_it_names():
-    agent = skim.train_and_test(Settings(test_size=100))
+    agent = skim.train_and_test(Settings(reader_epochs=1, test_size=100))  # one epoch is enough, and saves time
     new_stories = skim.tokenised(agent, skim.toy(300, seed=9), limit=None)
     figures = skim.run_test(agent, agent, new_stories)["agent"]
     assert figures["accuracy"] >= 0.98

@@ -12,7 +12,17 @@ from torch.testing import assert_close
 
 import skim
 from skim_extras.saved import earlier
-from skim_extras.tests.helpers import HERE, SAVED_RUN, SAVED_RUNS, answers, command, make_agent, refusal, write_rows
+from skim_extras.tests.helpers import (
+    HERE,
+    SAVED_RUN,
+    SAVED_RUNS,
+    along,
+    answers,
+    command,
+    make_agent,
+    refusal,
+    write_rows,
+)
 
 also_saved_again = pytest.mark.parametrize("is_saved_again", [False, True])
 
@@ -40,6 +50,21 @@ def assert_answers_as_recorded(agent, number):
 @pytest.mark.parametrize("number", [1, 2, 3, 4, 5])
 def test_a_run_saved_in_each_format_still_gives_its_answers(number, is_saved_again):
     assert_answers_as_recorded(skim.load(folder_of(number, is_saved_again)), number)
+
+
+@pytest.mark.parametrize("number, log_probs, first_logits", [  # as the release of format 4 gave them
+    (1, [-8.767, -0.089, -11.912], [-0.392, -0.126, -0.124]),
+    (2, [-0.808, -0.798, -1.204], [-0.013, 0.041, -0.018]),
+    (3, [-4.576, -0.023, 0.0], [0.241, -0.045, -4.002]),
+    (4, [-10.007, -0.006, -7.196], [0.028, 0.027, 0.037]),
+])  # fmt: skip
+def test_an_earlier_run_has_the_policy_and_the_logits_that_it_had(number, log_probs, first_logits):
+    """A run that is sure gives its answers even with the wrong memory, or with a prior."""
+    agent = skim.load(folder_of(number))
+    [example] = skim.to_examples(agent, [(recorded(number)[0]["text"], agent.labels[0])])
+    episodes = skim.rollout(agent, [example.tokens], along([[0, 1, 2]]))
+    assert episodes.log_probs[0].tolist() == pytest.approx(log_probs, abs=2e-3)
+    assert episodes.logits[0, :, 0].tolist() == pytest.approx(first_logits, abs=2e-3)
 
 
 @pytest.mark.parametrize("number", [1, 3, 4])

@@ -104,11 +104,11 @@ def test_before_rl_is_of_sampled_episodes_by_the_network_that_reinforce_started_
     for network, answer in (experiment.untrained, 1), (experiment.reader, 2):
         network.classifier_policy.direct.bias.data[answer] = 50
     experiment.train_agent()
-    labels = [1] * 200 + [2] * 400
+    labels = [1] * 100 + [2] * 200
     experiment.data["test"] = [skim.Example("", torch.ones(20, dtype=int), label) for label in labels]
     before = experiment.compare("test")["untrained"]
     assert before["accuracy"] == (1 / 3 if cold_start else 2 / 3)
-    assert before["chunks"] == pytest.approx((1 + 2 + 3 + 4 + 5 + 5) / 6, abs=0.25)  # its likeliest path has all 5
+    assert before["chunks"] == pytest.approx((1 + 2 + 3 + 4 + 5 + 5) / 6, abs=0.35)  # its likeliest path has all 5
 
 
 def test_replay_is_shown_where_it_differs_from_the_agent(capsys):

@@ -214,18 +214,19 @@ def test_stage_2_has_dropout_in_every_update_and_in_no_validation_and_none_is_le
     assert not any(part.training for part in agent.modules())
 
 
-def test_stage_2_does_not_stall_while_it_is_still_exploring(monkeypatch):
+def test_stage_2_neither_stalls_nor_keeps_its_weights_while_it_is_still_exploring(monkeypatch):
     monkeypatch.setattr(skim, "PATIENCE", 3)
     monkeypatch.setattr(skim, "EXPLORING", 8)
-    examples, shares = [skim.Example("", *random_texts(8), 0)], []
+    agent, examples, shares = make_agent(), [skim.Example("", *random_texts(8), 0)], []
 
-    def never_better(agent, texts, labels, elapsed):
-        shares.extend([elapsed] * agent.training)
-        loss, returns, episodes = skim.agent_objective(agent, texts, labels, elapsed)
-        return loss, torch.zeros_like(returns), episodes
+    def ever_worse(network, texts, labels, elapsed):
+        shares.extend([elapsed] * network.training)
+        loss, returns, episodes = skim.agent_objective(network, texts, labels, elapsed)
+        return loss, torch.full_like(returns, -len(shares)), episodes
 
-    skim.train_agent(make_agent(), {"train": examples, "validation": examples}, never_better)
+    skim.train_agent(agent, {"train": examples, "validation": examples}, ever_worse)
     assert shares == [update / 8 for update in range(8)] + [1] * 3
+    assert [point["update"] for point in agent.curve if point.get("kept")] == [8]
 
 
 def texts_of_each_stage(monkeypatch, rows, **settings):

@@ -131,6 +131,7 @@ def test_a_whole_table_is_not_rows():
     assert "pairs" in why(skim.run, Config(), pandas.DataFrame({"text": ["a"], "label": ["b"]}))
 
 
+@pytest.mark.slow
 def test_a_users_texts_are_read_whole(capsys):
     name = write_rows("late.csv", verdicts(112, filler=430))
     command("--dataset", name, "--chunk-size", 108, *BRIEF, "--reader-epochs", 8, "--batch-size", 8, "--out", "run")

@@ -747,8 +747,8 @@ def train_agent(agent: Agent, data: Data, objective: Objective | None = None) ->
     rates: Rates = {agent: RATE}  # after a cold start everything learns
     if not agent.config.cold_start:  # and after a warm one the policies do, with any part that you add to Agent
         rates = {agent: POLICY_RATE} | dict.fromkeys(reading_parts(agent), 0.0)
-        every = math.ceil(len(data["train"]) / POLICY_TEXTS)
-        data = data | {"train": data["train"][::every]}
+        if len(data["train"]) > POLICY_TEXTS:
+            data = data | {"train": random.Random(0).sample(data["train"], POLICY_TEXTS)}
     return fit(agent, data, objective or agent_objective, rates, agent.config.epochs, "agent")
 
 
@@ -834,7 +834,8 @@ def fit(
     curve = [{"stage": stage, "update": 0} | validate(average, data, objective)]  # and for each validation
     best: Figures = {"return": -math.inf}
     updates = 0
-    last_gain = exploring if repeats > 1 else 0  # policies that are still exploring haven't stalled
+    settled = 0 if epochs or repeats == 1 else EXPLORING  # until then a good return is luck, and none is a stall
+    last_gain = settled
 
     with seeded(agent.config), progress_bar(desc=stage) as bar:
         while len(history) != epochs and updates - last_gain < patience:
@@ -853,9 +854,9 @@ def fit(
                     figures = validate(average, data, objective)
                     curve.append({"stage": stage, "update": updates} | figures)
                     bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
-                    if figures["return"] > best["return"] + GAIN:
-                        last_gain = max(last_gain, updates)
-                    if figures["return"] >= best["return"]:
+                    if updates >= settled and figures["return"] >= best["return"]:
+                        if figures["return"] > best["return"] + GAIN:
+                            last_gain = updates
                         best = curve[-1]
                         kept = {weights: mean.clone() for weights, mean in means.items()}
             epoch = {"stage": stage, "epoch": len(history) + 1}
@@ -1105,7 +1106,8 @@ def load_model(name: str, kind: str = "AutoModel", **options: Any) -> tuple[Any,
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
     name = ENCODERS.get(name) or os.path.expanduser(name)
-    with refusing(f"can't load the model {name}", "check its name and the network"):
+    unseeded = torch.random.fork_rng(devices=[])  # loading may draw random numbers, and must not use up the run's
+    with unseeded, refusing(f"can't load the model {name}", "check its name and the network"):
         model = getattr(hf, kind).from_pretrained(name, use_kernels=False, trust_remote_code=False, **options)
         tokenizer = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     return tokenizer, model
@@ -1379,7 +1381,8 @@ def new_agent(
 ) -> Agent:
     if memory is None:
         memory = Memory(extractor.width, config.memory)
-    return Agent(extractor, memory, labels, config, environment).to(config.device)
+    agent = Agent(extractor, memory, labels, config, environment)
+    return agent.to(agent.config.device)
 
 
 def report(result: Figures) -> None:

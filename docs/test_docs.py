@@ -1,6 +1,7 @@
 """The docs' programs run, and what the docs say of the flags and the public names is so."""
 
 import ast
+import inspect
 import json
 import random
 import re
@@ -17,7 +18,7 @@ from torch.testing import assert_close
 
 import skim
 from skim import Config
-from test_skim import along, gradient, paths_of, scratch  # noqa: F401 (a fixture)
+from skim_extras.tests.helpers import along, gradient, paths_of, scratch  # noqa: F401 (a fixture)
 
 HERE = Path(__file__).parent.parent
 FIRST = HERE / "docs" / "first.py"
@@ -47,7 +48,7 @@ def test_first_py_finds_the_same_gradient_from_the_same_weights_and_episodes():
             return lengths
 
     memory = skim.Memory(32)
-    memory.lstm, memory.width, memory.parts = theirs.memory, 96, [64, 64, 32, 1]
+    memory.lstm, memory.width, memory.parts = theirs.memory, 96, [64, 64, 32]
     config = Config(chunk_size=1, alpha=first["ALPHA"], entropy=0.3)
     ours = skim.Agent(Extractor(), memory, first["ANIMALS"], config)
     for name in "stop_policy", "next_policy", "classifier_policy":
@@ -111,8 +112,10 @@ def test_every_public_name_of_the_reference_exists_and_has_a_docstring():
     table = (HERE / "docs" / "reference.md").read_text(encoding="utf-8").split("### Public names")[1]
     public = re.findall(r"`(\w+)[`(]", " ".join(re.findall(r"^\| ([^|]*)\|", table, re.MULTILINE)))
     assert len(public) > 30 and [name for name in public if not hasattr(skim, name)] == []
-    nodes = ast.parse((HERE / "skim.py").read_text(encoding="utf-8")).body
-    assert [n.name for n in nodes if getattr(n, "name", "") in public and not ast.get_docstring(n)] == []
+    assert set(skim.extras().__all__) <= set(public)  # which are forwarded
+    defined = [value for name in public if inspect.isfunction(value := getattr(skim, name)) or inspect.isclass(value)]
+    nodes = [ast.parse(inspect.getsource(value)).body[0] for value in defined]
+    assert len(nodes) > 50 and [node.name for node in nodes if not ast.get_docstring(node)] == []
 
 
 @pytest.mark.slow

@@ -87,6 +87,10 @@ def without_short_cut(classifier: skim.Classifier, summary: torch.Tensor) -> tor
     return (classifier.deep(summary) + classifier.direct.bias) / classifier.temperature  # the bias lifts rare labels
 
 
+def weigh_evenly(episodes: skim.Episodes) -> torch.Tensor:
+    return episodes.mask / episodes.mask.sum(1, keepdim=True)
+
+
 def without_dropout(agent: skim.Agent, *more: Any, rollout: Any = skim.rollout) -> skim.Episodes:
     agent.extractor.eval()
     return rollout(agent, *more)
@@ -112,6 +116,7 @@ DEVICES = {
     "dropout in stage 2": replacing("toy agnews", stage=2, rollout=without_dropout),
     "the maximum, for a mean": replacing("toy agnews court", Memory=earlier.MeanMemory),
     "the linear layer round the MLP": replacing("toy agnews", skim.Classifier, forward=without_short_cut),
+    "the last step's weight": replacing("toy agnews court", weigh_steps=weigh_evenly),
     "word dropout": replacing("toy ohsumed", WORD_DROPOUT=0.0),
     "dropout": replacing("toy agnews", DROPOUT=0.0),
     "the words' own rate": replacing("toy ohsumed", WORD_RATE=skim.RATE),

@@ -6,18 +6,14 @@ import os
 import re
 import subprocess
 
-import against_ppo
 import benchmark
+import court
 import devices
 import grid
-import growth
 import own_files
 import plan
-import plots
 import publish
 import pytest
-import rivals
-import speed_tables
 import tables
 import transformers
 from results import Results, command
@@ -74,14 +70,10 @@ def test_the_seeds_share_one_fine_tuning_and_a_killed_run_resumes_there(tmp_path
 
 def test_a_result_has_the_agent_before_reinforce_and_a_command_that_repeats_it(tmp_path):
     settings = dict(train_size=64, test_size=30, reader_epochs=1, epochs=1, cold_start=True, reward="r2", chunk_size=30)
-    grid.make_runs({"r1": settings | dict(reward="r1"), "r2": settings}, tmp_path)
+    grid.make_runs({"r2": settings}, tmp_path)
     results = Results(tmp_path / "results").files
-    assert (results["r2"]["untrained"]["chunks"], results["r1"]["untrained"]["chunks"]) == (1, 4)
-    assert (
-        results["r2"]["agent"]["behaviour"]["rereads"],
-        results["r2"]["agent"]["chunks"],
-        results["r2"]["tokens"],
-    ) == (0, 1, 30)
+    assert 1 < results["r2"]["untrained"]["chunks"] < 4  # by the prior, of the four chunks that there are
+    assert results["r2"]["tokens"] == pytest.approx(30 * results["r2"]["agent"]["chunks"], abs=1e-3)
     skim.main([*command(results["r2"]).split()[2:], "--out", str(tmp_path / "again")])
     again = grid.rounded(json.loads((tmp_path / "again" / "result.json").read_text()))
     assert again["agent"] == results["r2"]["agent"]
@@ -128,26 +120,12 @@ def test_training_an_agent_again_drops_what_was_measured_on_it(tmp_path):
     assert set(Results(tmp_path / "results").files) == {"toy-s0", "traces"}
 
 
-def test_a_cell_is_timed_on_a_machine_that_has_no_other_agent(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "full", lambda: {"imdb-cnn-r1-s0": SMALL})
-    monkeypatch.setenv("PYTHONPATH", str(grid.ROOT))
-    assert grid.make_extras(tmp_path, ["benchmark-imdb-cnn-r1"]) == []
-    timed = Results(tmp_path / "results").files["benchmark-imdb-cnn-r1"]
-    assert set(timed) & set(plan.TIMED) == {"imdb-cnn-r1"} and len(timed["imdb-cnn-r1"]["rounds"]["predict"]) == 5
-    assert len(grid.matching(grid.extras(tmp_path), ["benchmark"])) == 7
-
-
 def test_an_extra_may_write_a_folder_and_a_killed_attempts_folder_is_no_obstacle(tmp_path):
     script = tmp_path / "system.py"
     script.write_text("import os, sys; os.mkdir(sys.argv[1]); open(sys.argv[1] + '/result.json', 'w').write('[7]')")
     for _ in range(2):
         grid.make_extra("system", grid.Extra([script]), tmp_path)
     assert Results(tmp_path / "results").files == {"system": [7]} and (tmp_path / "system" / "result.json").exists()
-
-
-@pytest.mark.parametrize("head, tail, left", [(2, 0, [0, 1]), (1, 2, [0, 3, 4]), (3, 4, [0, 1, 2, 3, 4])])
-def test_a_cut_keeps_the_head_and_the_tail_and_no_token_twice(head, tail, left):
-    assert rivals.cut([0, 1, 2, 3, 4], head, tail) == left
 
 
 def test_a_file_of_ones_own_is_tested_on_the_other_rows_and_finished_seeds_are_kept(tmp_path, monkeypatch):
@@ -162,31 +140,21 @@ def test_a_file_of_ones_own_is_tested_on_the_other_rows_and_finished_seeds_are_k
     assert (first, second, made["seed"], made["whole"]["accuracy"], made["tfidf"]) == ("first", "second", 2, 0, 0)
 
 
-def test_the_growth_jobs_do_all_their_work(tmp_path, monkeypatch):
-    assert [len(line["chunks"]) for line in growth.predict(200, tmp_path)()] == [10] + [1] * 255
-    assert sum(growth.new_keys(70, tmp_path)()[2].values()) == 70
-    updates = []
-    monkeypatch.setattr(growth, "descend", lambda optimizer, loss: updates.append(loss))
-    growth.reinforce(200, tmp_path)()
-    assert len(updates) == 256 // 32
-
-
 def test_each_device_is_really_switched_off_and_on_again(tmp_path, monkeypatch):
     rows = [f"w{n % 5} w{n % 7} " * (2 + n % 3) + f"x{n} {'ab'[n % 10 == 0]},{'ab'[n % 10 == 0]}" for n in range(140)]
     (tmp_path / "rows.csv").write_text("\n".join(["text,label", *rows]))
     task = dict(dataset=str(tmp_path / "rows.csv"), chunk_size=2, reader_epochs=2, epochs=1)
     monkeypatch.setattr(devices, "TASKS", {"ohsumed": task})
     monkeypatch.setattr(plan, "SEEDS", (0,))
-    monkeypatch.setitem(devices.DEVICES, "everything on again", devices.Device(is_felt_by_reader=True))
-    monkeypatch.setattr(devices, "measure", weights_after_training)
-    devices.main("ohsumed", tmp_path / "out.json", [])
-    usual, *others, again = (run for [run] in json.loads((tmp_path / "out.json").read_text()).values())
-    assert usual == again and len(others) == len(devices.DEVICES) - 2 and usual not in others
+    monkeypatch.setitem(devices.DEVICES, "nothing at all", devices.Device("ohsumed", is_felt_by_reader=True))
+    with pytest.raises(SystemExit, match="switching off nothing at all changed nothing"):  # so the rest were undone
+        devices.main("ohsumed", tmp_path / "out.json", list(devices.DEVICES)[1:])
+    assert list(json.loads((tmp_path / "out.json").read_text())) == list(devices.DEVICES)[:-1]
 
 
-def weights_after_training(experiment, device, measure=devices.measure):
-    measure(experiment, device)
-    return [weights.sum().item() for weights in experiment.agent.state_dict().values()]
+def test_a_name_that_skim_only_forwards_cannot_be_switched_off():
+    with pytest.raises(AssertionError, match="evaluate isn't defined"):
+        devices.replacing("toy", evaluate=None)
 
 
 def test_a_loss_is_bold_only_where_it_is_beyond_the_seeds_noise():
@@ -194,55 +162,62 @@ def test_a_loss_is_bold_only_where_it_is_beyond_the_seeds_noise():
         [{"return": value, "accuracy": 0.5, "chunks": 2} for value in values]
         for values in ([-1.0, -1.1, -1.2], [-1.0, -1.2, -1.4], [-1.1, -1.3, -1.5])
     )  # the losses average 0.1 and 0.2, and twice their standard error is 0.115
-    assert tables.device_cell(near, usual) == "-1.200 ±0.200, 50.0 @ 2.00"
-    assert tables.device_cell(far, usual) == "**-1.300** ±0.200, 50.0 @ 2.00"
+    assert tables.device_cell(near, usual) == "-1.200, 50.0@2.0"
+    assert tables.device_cell(far, usual) == "**-1.300**, 50.0@2.0"
 
 
-def test_ppo_and_reinforce_are_each_counted_in_the_episodes_that_they_played(monkeypatch, tmp_path):
-    monkeypatch.setattr(against_ppo, "MOST_ROUNDS", 2)
-    monkeypatch.setattr(against_ppo, "STEPS", 64)
-    experiment = skim.Experiment(skim.Config(**SMALL, out=str(tmp_path)))
-    experiment.train_reader()
-    data = experiment.data | {"validation": experiment.data["validation"][:10]}
-    spare = len(skim.share_out(data["train"])[1])
-    assert against_ppo.reinforce(experiment.reader, data)[-1]["episodes"] == spare * skim.PASSES * skim.EPISODES
-    first, second = (point["episodes"] for point in against_ppo.ppo(experiment.reader, data))
-    assert 64 / 12 < first < second <= 128
-
-
-def test_the_rivals_and_both_agents_are_tested_timed_and_put_in_one_table(tmp_path, monkeypatch, encoder):
-    cell = SMALL | dict(extractor=encoder, train_size=200, precision="float32")
-    monkeypatch.setattr(plan, "CUTS", {"first 1": (1, 0), "head and tail 2": (1, 1), "every chunk": (99, 0)})
-    monkeypatch.setattr(plan, "CASCADES", (0.5,))
+def test_both_agents_and_their_rivals_are_tested_timed_and_put_in_one_table(tmp_path, monkeypatch, encoder):
+    cell = SMALL | dict(extractor=encoder, train_size=200, reader_epochs=20, precision="float32")
     monkeypatch.setattr(skim, "toy", lambda count, seed=0: TOY(min(count, 300), seed=seed))
     grid.make_runs({plan.SPEED: cell}, tmp_path)
     glanced = benchmark.glance.run(skim.Config(**cell, out=str(tmp_path / plan.GLANCE)))
-    rivals.main(tmp_path, tmp_path / "results" / "rivals.json")
+    measured = benchmark.measure(tmp_path, 4)
     results = Results(tmp_path / "results")
-    tested = results.files["rivals"]
-    assert tested["every chunk"]["accuracy"] > 0.9 > 0.5 > tested["first 1"]["accuracy"]  # the animal comes later
-    assert tested["first 1"]["tokens"] == 20 and tested["TF-IDF"] == dict(accuracy=1, tokens=0, texts=30)
-    assert 0.2 < tested["cascade 50%"]["tokens"] / tested["every chunk"]["tokens"] < 0.8
-
-    assert benchmark.peak_alone(tmp_path, "TF-IDF", ["A text"]) > 50
-    monkeypatch.setattr(benchmark, "peak_alone", lambda *_: 1234.0)
-    grid.write_json(tmp_path / "results" / f"{plan.GLANCE}.json", glanced | dict(agent=dict(accuracy=0.8, tokens=30)))
-    measured = benchmark.measure("speed", tmp_path, 4)
-    assert list(measured["seconds"]) == [plan.GLANCE, plan.SPEED, *tested]
-    shares = measured["profiles"]  # the bag is always right here, so the agent with the glance needs no encoder
-    assert 0 < shares[plan.GLANCE]["glance"] < 1 and all(0 < share < 1 for share in shares[plan.SPEED].values())
-    measured["seconds"] |= {plan.GLANCE: [0.002, 0.002, 0.009], "every chunk": [0.011]}
-    results.files[plan.GLANCE] = dict(agent=dict(accuracy=0.1, tokens=1))  # a later run, which wasn't timed
-    results.files["benchmark-speed"] = dict(speed=measured, texts=4, threads=2, processor="X1")
-    assert "| the agent with the glance | 80.0 | 30 | 2 (2 to 9) | 5.5 | 1,234 |" in speed_tables.speed(results)
-    assert sum(len(line.get_xdata()) for line in plots.speed(results).axes[0].lines) == 8
+    expected = {
+        name: results.files[plan.SPEED][key]["accuracy"]
+        for name, key in [("the agent", "agent"), ("every chunk", "whole")]
+    }
+    expected |= {"the agent with the glance": glanced["agent"]["accuracy"], "TF-IDF": 1}
+    assert {name: measured["accuracies"][name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    measured["seconds"] |= {"TF-IDF": [0.002, 0.002, 0.009], "every chunk": [0.011]}
+    results.files["benchmark"] = measured
+    assert "| TF-IDF | 100.0 | 2 (2 to 9) | 5.5 |" in tables.speed(results)
 
 
-def test_a_run_with_free_moves_gets_the_backwards_rule_and_the_places_looked_at(tmp_path):
-    assert grid.make_runs({"free": SMALL | dict(moves="any", chunk_size=10)}, tmp_path) == []
-    result = json.loads((tmp_path / "results" / "free.json").read_text())
-    assert "backwards" in result["baselines"] and sum(result["looks"]["after"][0]) == pytest.approx(1, abs=1e-3)
-    assert grid.looks([[19, 0], [1]], counts=[20, 2])[:3] == [[0] * 9 + [1], [1] + [0] * 9, [0] * 10]
+def test_a_cascade_passes_on_only_the_texts_under_its_threshold(monkeypatch):
+    rows = [("good film", "pos"), ("bad film", "neg")] * 4
+    words = benchmark.tfidf.train({"train": rows, "validation": rows})
+    monkeypatch.setattr(benchmark, "every_chunk", lambda agent, texts: [f"read {text}" for text in texts])
+    assert benchmark.cascade(words, 0.1, None, ["bad film", "film", "good film"]) == ["neg", "read film", "pos"]
+
+
+def case(number, *votes, conclusion="<p>No &amp; no.</p>"):
+    cast = [{"member": {"last_name": name}, "opinion_type": kind} for name, kind in votes]
+    parts = {"facts_of_the_case": f"<p>Case {number}.</p>\n", "question": "<p>May it?</p>", "conclusion": conclusion}
+    return parts | {"decisions": [{"votes": cast}]}
+
+
+def test_the_courts_table_is_built_from_a_pinned_commit_without_the_transcripts(tmp_path, monkeypatch):
+    cases = [case(n, ("AB"[n % 2], "majority"), ("C", "dissent")) for n in range(10)]
+    cases += [case(0, ("A", "plurality")), case(10, ("C", "majority")), case(11, ("A", "majority"), conclusion=None)]
+    cases += [case(12, ("A", "majority"), ("B", "majority")), case(13) | {"decisions": None}]
+    folder = tmp_path / "source" / "oyez" / "cases"
+    for number, content in enumerate(cases):
+        write_json(folder / f"2000.{number}.json", content)
+    (folder / "2000.0-t01.json").write_text("a transcript, which is no JSON here")
+    git = ["git", "-C", folder.parent.parent, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for step in ["init"], ["add", "."], ["commit", "-m", "Cases"], ["rev-parse", "HEAD"]:
+        commit = subprocess.run([*git, *step], capture_output=True, text=True, check=True).stdout.strip()
+    for name, value in dict(REPOSITORY=folder.parent.parent.as_uri(), COMMIT=commit, FEWEST_CASES=2).items():
+        monkeypatch.setattr(court, name, value)
+    monkeypatch.delenv("SKIM_DATA_DIR", raising=False)
+    rows = court.every_row()
+    splits = court.split(rows)
+    assert sorted(splits["train"] + splits["test"]) == [(f"Case {n}. May it? No & no.", "AB"[n % 2]) for n in range(10)]
+    assert len(splits["test"]) == 2 and court.split(rows[::-1]) == splits
+    monkeypatch.setattr(court, "COMMIT", "0" * 40)
+    with pytest.raises(skim.SkimError, match="git fetch failed"):
+        court.every_row()
 
 
 def test_a_failed_run_is_reported_the_rest_go_on_and_finished_ones_are_skipped(tmp_path):
@@ -256,16 +231,6 @@ def test_a_failed_run_is_reported_the_rest_go_on_and_finished_ones_are_skipped(t
 @pytest.mark.parametrize("page", publish.PAGES)
 def test_the_docs_show_the_committed_results(page):
     assert publish.filled(page, Results(PUBLISHED)) == (grid.ROOT / page).read_text(encoding="utf-8")
-
-
-def test_the_hardware_line_counts_the_encoders_runs_at_each_precision_and_no_cnns(tmp_path):
-    machine = dict(processor="Abacus", threads=1, torch="2")
-    runs = [("cnn", "float32"), ("roberta", "float32"), ("roberta", "bfloat16"), ("distilbert", "bfloat16")]
-    for i, (extractor, precision) in enumerate(runs):
-        config = dict(extractor=extractor, precision=precision)
-        write_json(tmp_path / f"run-s{i}.json", dict(config=config, machine=machine))
-    line = tables.machine(Results(tmp_path))
-    assert "4 runs on Abacus" in line and line.endswith("2 in bfloat16 and 1 in float32.")
 
 
 def test_the_committed_results_have_the_plans_settings_and_no_local_paths():

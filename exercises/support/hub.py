@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import torch
-
 import skim
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -18,8 +16,7 @@ class Loaded(NamedTuple):
 def load(name: str, kind: str, precision: str = "float32") -> Loaded:
     """`kind` names the class in transformers that loads the model. A model's own code is never run."""
     try:
-        with torch.random.fork_rng(devices=[]):  # loading must leave the training's random numbers as they are
-            tokenizer, model = skim.load_model(name, kind, dtype=precision)
+        tokenizer, model = skim.load_model(name, kind, dtype=precision)
     except skim.SkimError as error:
         raise skim.SkimError(f"{error}, or leave out --dataset for the toy") from error
     return Loaded(tokenizer, model.eval())

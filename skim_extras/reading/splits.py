@@ -24,13 +24,25 @@ def split_rows(rows: skim.Rows, digests: Digests) -> dict[str, skim.Rows]:
 
     order = list(label_of)
     random.Random(0).shuffle(order)
-    turns = {label: itertools.cycle(TURNS) for label in totals}
-    split_of = {digest: next(turns[label_of[digest]]) for digest in order}
+    by_label: dict[str, list[int]] = {label: [] for label in totals}
+    for digest in order:
+        by_label[label_of[digest]].append(digest)
+    copies = Counter(digests[text] for text, _ in rows)
+    split_of: dict[int, str] = {}
+    for texts in by_label.values():
+        split_of |= dealt(texts, copies)
     splits: dict[str, skim.Rows] = {split: [] for split in TURNS}
     for row in rows:
         text, _ = row
         splits[split_of[digests[text]]].append(row)
     return splits
+
+
+def dealt(texts: list[int], copies: Counter[int]) -> dict[int, str]:
+    """Each text's split. The most repeated are for training: they will come again, and new texts are like rare ones."""
+    turns = sorted(zip(itertools.cycle(TURNS), texts), key=lambda turn: TURNS.index(turn[0]))  # training's come first
+    commonest_first = sorted((text for _, text in turns), key=copies.__getitem__, reverse=True)
+    return {text: split for text, (split, _) in zip(commonest_first, turns)}
 
 
 def fair_order(rows: skim.Rows, digests: Digests) -> skim.Rows:

@@ -32,12 +32,9 @@ def test_copied_out_alone_it_trains_tests_and_prints_what_it_does_beside_the_pac
     assert ended.stdout in capsys.readouterr().out
 
 
-DRAWS_A_POOLER = pytest.mark.xfail(strict=True, reason="alone, a random pooler is drawn from the seed before the agent")
-
-
 @pytest.mark.parametrize("extractor", [
     "cnn", "distilbert", pytest.param("roberta", marks=pytest.mark.slow),
-    pytest.param("no pooler", marks=[pytest.mark.slow, DRAWS_A_POOLER]),
+    pytest.param("no pooler", marks=pytest.mark.slow),
 ])  # fmt: skip
 @pytest.mark.usefixtures("few_validation_texts")
 def test_alone_it_trains_the_same_weights_and_prints_the_same_figures(encoders, extractor, monkeypatch, capsys):

@@ -250,7 +250,6 @@ def test_both_stages_learn_from_all_the_texts_unless_the_policies_alone_would_ha
     assert len(readers) == 60 and policies <= readers and fewest <= len(policies) <= max(most, fewest)
 
 
-@pytest.mark.xfail(strict=True, reason="train_agent takes every second text, and a file's two equal labels take turns")
 def test_the_policies_share_of_a_large_file_has_each_label_in_proportion(monkeypatch):
     monkeypatch.setattr(skim, "POLICY_TEXTS", 50)
     _, policies = texts_of_each_stage(monkeypatch, [(f"w{n}", "ab"[n % 2]) for n in range(140)])

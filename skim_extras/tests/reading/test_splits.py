@@ -95,3 +95,10 @@ def test_the_texts_left_over_for_fine_tuning_repeat_none_of_the_agents():
     rows = rows_by_label(a=14, b=14) * 2
     train = split(rows, extractor="distilbert", finetune=True, finetune_size="all", train_size=8)["train"]
     assert train[8:] and not set(train[:8]) & set(train[8:])
+
+
+def test_the_most_repeated_texts_are_for_training_and_the_splits_keep_their_sevenths():
+    shops = [(f"shop {n}", "ab"[n % 2]) for n in range(20)]
+    others = [(f"payment {n}", "ab"[n % 2]) for n in range(8)]
+    splits = skim.load_data(skim.Config(), shops * 3 + others).splits
+    assert sorted(splits["train"]) == sorted(shops * 3) and len(splits["validation"]) == len(splits["test"]) == 4

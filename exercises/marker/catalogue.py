@@ -17,8 +17,10 @@ SECONDS = {"exact": 60, "learning": 600}  # the time that one check may take
 
 
 def checks_for(number: int, exact_only: bool = False) -> list[Any]:
-    checks = importlib.import_module(f"{__package__}.checks.{Path(FILES[number]).stem}").CHECKS
-    return [check for check in checks if check.kind == "exact" or not exact_only]
+    """The exact checks, in the order of their file, and then its LEARNING."""
+    module = importlib.import_module(f"{__package__}.checks.{Path(FILES[number]).stem}")
+    exact = [check for check in vars(module).values() if getattr(check, "kind", "") == "exact"]
+    return exact if exact_only else exact + module.LEARNING
 
 
 def load(path: Path) -> Any:

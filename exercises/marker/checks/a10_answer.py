@@ -160,13 +160,7 @@ STAGES = {
     "ml": Trained("start", {"ml_loss": negated}),
     "mixed": Trained("start", dict.fromkeys(["f1", "rewards_for", "rl_loss", "mixed_loss"], negated)),
 }
-CHECKS = [
-    f1_is_the_best_over_the_true_answers,
-    the_expected_f1_weighs_each_marked_span_by_its_chance,
-    each_span_is_rewarded_by_its_own_questions_answers,
-    cross_entropy_is_that_of_the_marked_span,
-    a_sample_is_judged_against_the_likeliest_span,
-    the_mixed_loss_gives_each_loss_its_share,
+LEARNING = [
     SystemLearning(
         "each objective finds its own span on the toy",
         train=train,

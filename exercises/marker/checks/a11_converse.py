@@ -189,17 +189,7 @@ def three_more(function: Any, *arguments: Any, **named: Any) -> int:
 
 
 REWARDS = ["mean_log_prob", "ease_of_answering", "information_flow", "fit", "coherence", "total_reward"]
-CHECKS = [
-    a_turns_log_probability_is_divided_by_its_own_length,
-    a_reply_is_easy_to_answer_if_dull_answers_are_unlikely,
-    information_flows_if_an_agent_differs_from_its_own_last_turn,
-    a_turn_fits_if_it_is_likelier_here_than_in_another_dialogue,
-    coherence_looks_forward_and_backward,
-    each_reward_has_its_own_weight,
-    the_supervised_loss_sums_over_words_and_averages_over_turns,
-    the_baseline_is_what_the_others_earned_from_that_turn_on,
-    the_agents_take_turns_and_a_reply_earns_all_that_follows,
-    the_curriculum_gives_each_length_an_equal_share,
+LEARNING = [
     SystemLearning(
         "the three stages learn the toy",
         train,

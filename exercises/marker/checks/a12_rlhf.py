@@ -116,13 +116,4 @@ PARTS = {
     "grpo": ["group_advantages", "clipped_gains", "grpo_loss"],  # kl_estimates has no gradient yet, while π is π_ref
 }
 
-CHECKS = [
-    a_token_takes_its_log_probability_from_the_place_before,
-    each_token_pays_for_straying_and_the_last_earns_the_score,
-    rloo_judges_a_continuation_against_the_rest_of_its_group,
-    scores_are_standardised_within_each_group,
-    the_clip_stops_only_the_changes_that_pay,
-    the_kl_estimate_is_never_negative_and_keeps_its_gradient,
-    grpo_averages_over_each_continuations_own_tokens,
-    learns_the_toy("rloo and grpo learn the toy and stay near the reference", LEAST_POSITIVE, PARTS),
-]
+LEARNING = [learns_the_toy("rloo and grpo learn the toy and stay near the reference", LEAST_POSITIVE, PARTS)]

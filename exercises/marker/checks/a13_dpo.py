@@ -55,10 +55,4 @@ def dpo_fits_the_implicit_rewards_to_the_pairs(student: Any, logits: Tensor, bet
 LEAST_POSITIVE = {"dpo": 0.7}
 PARTS = {"dpo": ["text_log_probs", "bradley_terry_loss", "implicit_rewards", "dpo_loss"]}
 
-CHECKS = [
-    a_continuations_log_probability_is_the_sum_of_its_tokens,
-    bradley_terry_wants_the_winner_ahead,
-    the_implicit_reward_is_what_the_policy_adds_to_the_reference,
-    dpo_fits_the_implicit_rewards_to_the_pairs,
-    learns_the_toy("dpo learns the toy and stays near the reference", LEAST_POSITIVE, PARTS),
-]
+LEARNING = [learns_the_toy("dpo learns the toy and stays near the reference", LEAST_POSITIVE, PARTS)]

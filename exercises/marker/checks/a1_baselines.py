@@ -95,11 +95,7 @@ def mirrored(baseline: Any, *arguments: Any, **named: Any) -> Tensor:
     return 2 * returns - baseline(*arguments, **named)
 
 
-CHECKS = [
-    the_running_mean_lags_one_batch_behind,
-    the_self_critical_baseline_is_the_return_of_the_likeliest_actions,
-    the_variance_is_summed_over_all_the_weights,
-    the_objective_weighs_each_episode_against_its_baseline,
+LEARNING = [
     Learning("running mean", {"RunningMean.__call__": mirrored}),
     Learning("self-critical", {"self_critical": mirrored}),
 ]

@@ -23,4 +23,4 @@ def the_loss_follows_its_equations(
     return {"the loss": loss, "its gradient by log_probs": gradient(loss, log_probs) * mask, "the returns": returns}
 
 
-CHECKS = [the_loss_follows_its_equations, Learning("standardised returns", {"policy_loss": first_negated})]
+LEARNING = [Learning("standardised returns", {"policy_loss": first_negated})]

@@ -79,10 +79,4 @@ def the_flop_formula_agrees_with_a_count(student: Any, lengths: Tensor, counted:
     return results | {"the FLOPs that torch counts in your forward, for `counted` tokens": counter.get_total_flops()}
 
 
-CHECKS = [
-    attention_is_scaled_and_ignores_padding,
-    a_layer_follows_its_equations,
-    the_extractor_pools_the_real_tokens,
-    the_flop_formula_agrees_with_a_count,
-    PartLearning("transformer extractor", parts=lambda module: (module.Transformer,)),
-]
+LEARNING = [PartLearning("transformer extractor", parts=lambda module: (module.Transformer,))]

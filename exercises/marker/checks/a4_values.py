@@ -217,12 +217,7 @@ NETWORK: dict[str, Spoiler] = {
     "Replay.sample": lambda sample, replay, count: rewarded(sample(replay, count)),
     "double_dqn_loss": negated,
 }
-CHECKS = [
-    epsilon_greedy_keeps_to_the_legal_actions,
-    a_q_update_moves_one_value_towards_its_target,
-    replay_draws_evenly_from_the_latest_steps,
-    the_online_network_picks_and_the_target_network_values,
-    the_target_network_is_copied_after_each_round_of_updates,
+LEARNING = [
     TableLearning("Q-learning", TABLE, "loop"),
     NetworkLearning("Double DQN", NETWORK, "loop"),
 ]

@@ -4,7 +4,7 @@ from unittest.mock import patch
 from torch import Tensor
 
 import skim
-from marker.checks.critics import advantages_stop_where_an_episode_ends, critic_inputs
+from marker.checks.critics import advantages_stop_where_an_episode_ends, critic_inputs  # noqa: F401 (it is run)
 from marker.draw import Draw, linear
 from marker.exact import Inputs, exact, gradient, tracked
 from marker.handover import take_over
@@ -50,9 +50,4 @@ def the_objective_joins_the_actor_the_critic_and_the_side_losses(
     return results | {"the gradient of the loss by critic_weights": gradient(loss, critic.weight)}
 
 
-CHECKS = [
-    advantages_stop_where_an_episode_ends,
-    the_actor_and_the_critic_each_learn_from_their_own_loss,
-    the_objective_joins_the_actor_the_critic_and_the_side_losses,
-    Learning("A2C", {"gae": negated, "actor_critic_losses": first_negated}),
-]
+LEARNING = [Learning("A2C", {"gae": negated, "actor_critic_losses": first_negated})]

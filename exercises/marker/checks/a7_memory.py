@@ -51,9 +51,4 @@ def a_step_costs_more_the_more_there_is_to_attend_to(student: Any, step: int, **
     return {"flops(step)": student.GatedMemory(**shape).flops(step)}
 
 
-CHECKS = [
-    the_gate_follows_its_equations,
-    the_memory_attends_to_all_that_it_has_read,
-    a_step_costs_more_the_more_there_is_to_attend_to,
-    PartLearning("gated transformer memory", parts=lambda module: (lab.BagOfWords, module.GatedMemory)),
-]
+LEARNING = [PartLearning("gated transformer memory", parts=lambda module: (lab.BagOfWords, module.GatedMemory))]

@@ -99,10 +99,6 @@ def upside_down_for_the_policy(step_rewards: Any, model: nn.Module, seen: Any) -
     return step_rewards(model, seen) if learning else negated(step_rewards, model, seen)
 
 
-CHECKS = [
-    only_the_steps_that_happened_are_rewarded,
-    the_preference_loss_allows_ties_and_large_scores,
-    the_learned_reward_matches_the_odds_of_the_verdicts,
-    the_objective_is_reinforce_on_the_learned_reward,
-    Learning("learned reward", {"learn_reward": the_other_way_round, "step_rewards": upside_down_for_the_policy}),
+LEARNING = [
+    Learning("learned reward", {"learn_reward": the_other_way_round, "step_rewards": upside_down_for_the_policy})
 ]

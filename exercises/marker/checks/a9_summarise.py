@@ -98,12 +98,7 @@ def miss(module: Any, networks: dict[str, Any], seed: int) -> str:
     return ""
 
 
-CHECKS = [
-    rouge_l_counts_words_in_order_with_gaps,
-    the_reward_comes_at_the_last_step,
-    teacher_forcing_sums_over_words_and_averages_over_texts,
-    a_sample_is_weighed_against_the_likeliest_headline,
-    gamma_is_the_share_of_the_self_critical_loss,
+LEARNING = [
     SystemLearning(
         "the three losses learn the toy",
         train,

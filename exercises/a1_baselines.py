@@ -33,7 +33,7 @@ Questions
 4. Run with --hard, and copy the table. Which curves differ by more than the seeds do? Does less variance always buy
    faster learning?
 5. Run with --news, which trains on AG News with your objective and with skim's. Do they differ by more than the
-   standard error? Does either beat `confidence`? Why does the choice of a baseline count for less here?
+   standard error? Does either beat `confidence`? Why might the choice of a baseline count for less here?
 """
 
 from collections.abc import Callable, Iterable

@@ -106,7 +106,7 @@ class Transformer(lab.Extractor):
 
 def for_news(texts: list[str]) -> dict[str, nn.Module]:
     """A wider transformer, which knows the words of `texts`."""
-    transformer = Transformer(width=64, heads=4, inner=128, ids=news.vocabulary(texts))
+    transformer = Transformer(width=64, heads=4, inner=128, ids=lab.ids_of(texts))
     # From torch's own start, a rare word's vector would stay mostly the noise that it began as.
     nn.init.normal_(transformer.words.weight, std=0.1)
     # A text's words come to agree, so √n makes their vector too long. That saturates the LSTM, and a run can stall.

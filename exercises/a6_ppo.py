@@ -28,9 +28,8 @@ Questions
 2. Show that the first update on a batch has the gradient of assignment 5's actor.
 3. Compare `train(seed)` with `train(seed, shortest=lab.CHUNKS)` on three seeds. Does the curriculum help here? What
    would go wrong with `shortest=2`?
-4. Run with --hard (see support/comparisons/hard.py), and copy the table. How many episodes do four passes need to
-   reach the return at which one pass ends? Does a larger learning rate do as much? What do the passes cost,
-   and when is that a good trade?
+4. Run with --hard (see support/comparisons/hard.py), and copy the table. What share of the episodes do four passes
+   save? Does a larger learning rate do as much? What do the passes cost, and when is that a good trade?
 5. What do the curves show of four passes without clipping? Explain it by your sketch in question 1.
 """
 

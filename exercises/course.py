@@ -97,9 +97,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
 
     recording = commands.add_parser("curves", help="run each solution on five seeds; carries on from what FILE holds")
     recording.add_argument("path", type=Path, metavar="FILE")
-    one_of = recording.add_mutually_exclusive_group()
-    for study, words in ("hard", "on the harder toy"), ("news", "on AG News, and on three seeds"):
-        one_of.add_argument(f"--{study}", dest="study", action="store_const", const=study, help=words)
+    recording.add_argument("--hard", dest="study", action="store_const", const="hard", help="on the harder toy")
     recording.set_defaults(run=record_curves, study="toy")
     return parser.parse_args(argv)
 

@@ -113,11 +113,10 @@ class Glancer(skim.Agent):
         del self.classifier_policy
         self.stop_view = slice(None)  # this state is too small to memorise texts by, so the stop policy sees it all
         self.stop_policy = skim.mlp(self.state_width, 2)
+        nn.init.zeros_(self.stop_policy[-1].weight)  # at first, every choice is an even one
+        nn.init.zeros_(self.stop_policy[-1].bias)
         small_parts = [weights for part in (tally, self.stop_policy, self.next_policy) for weights in part.parameters()]
         self.step_flops = sum(2 * weights.numel() for weights in small_parts if weights.dim() > 1)
-        for policy in self.stop_policy, self.next_policy:  # at first, every choice is an even one
-            nn.init.zeros_(policy[-1].weight)
-            nn.init.zeros_(policy[-1].bias)
 
     def read(self, seen: skim.Observation, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         if past is None:  # the glance
@@ -162,7 +161,7 @@ class Glancer(skim.Agent):
 TALLY_RATE = 2e-2
 POLICY_RATE = 3e-3
 MORE_TO_JUDGE_BY = 1000  # training texts that join the policies' validation
-UPDATES = 800  # of the policies, unless the config gives epochs. Their entropy bonus fades over these.
+UPDATES = 800  # of the policies, unless the config gives epochs. Their bonus fades over these.
 
 
 def tally_objective(agent: Glancer, texts: list[Tensor], labels: Tensor, elapsed: float) -> skim.Verdict:
@@ -191,7 +190,7 @@ def train_tally(agent: Glancer, data: skim.Data) -> None:
 
 
 def train_policies(agent: Glancer, data: skim.Data) -> None:
-    """Stage 2. A tally is too small to memorise thousands of texts, so the policies learn from the same ones."""
+    """Stage 2, on the same texts. A tally is too small to memorise thousands of them, so it needs no dropout."""
     rates: dict[nn.Module, float] = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
     epochs = agent.config.epochs or math.ceil(UPDATES * agent.config.batch_size / len(data["train"]))
     # A few hundred texts hold too few of the bag's mistakes to choose weights by: reading nothing can look best.

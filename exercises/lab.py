@@ -9,8 +9,8 @@ import argparse
 import copy
 import functools
 import random
-import re
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +31,12 @@ def stories(count: int, seed: int) -> skim.Rows:
     return skim.toy(count, CHUNKS, seed)
 
 
+def ids_of(texts: Iterable[str], most: int = 20_000) -> dict[str, int]:
+    """A number for each of the commonest words. 0 is left for padding, and any other word."""
+    counts = Counter(word for text in texts for word in skim.WordCNN.split(text)[0])
+    return {word: i for i, (word, _) in enumerate(sorted(counts.most_common(most)), 1)}
+
+
 TEST_SEED = 2  # a marker's test texts come from a later one
 STORIES = {  # keep each count a multiple of GROUP
     "train": stories(1024, seed=0),
@@ -38,8 +44,8 @@ STORIES = {  # keep each count a multiple of GROUP
     "test": stories(1000, seed=TEST_SEED),
 }
 LABELS = sorted({label for _, label in STORIES["train"]})
-WORDS = sorted({word for text, _ in STORIES["train"] for word in re.findall(r"\w+", text.lower())})
-IDS = {word: i for i, word in enumerate(WORDS, 1)}  # 0 is padding, and any other word
+IDS = ids_of(text for text, _ in STORIES["train"])
+WORDS = list(IDS)
 
 # ---- A small agent -------------------------------------------------------------------------------
 
@@ -56,8 +62,8 @@ class Extractor(nn.Module):
         self.ids = ids
 
     def tokenize(self, text: str) -> tuple[list[int], list[int]]:
-        words = list(re.finditer(r"\w+", text))
-        return [self.ids.get(word[0].lower(), 0) for word in words], [word.start() for word in words]
+        words, starts = skim.WordCNN.split(text)
+        return [self.ids.get(word, 0) for word in words], starts
 
 
 class BagOfWords(Extractor):
@@ -94,7 +100,7 @@ def data() -> dict[str, list[skim.Example]]:
 
 
 def train_reader(agent: skim.Agent, examples: skim.Data) -> None:
-    """Teaches the extractor, the memory and the classifier to classify, on all the training texts."""
+    """Teaches the extractor, the memory and the classifier to classify."""
     parts = dict.fromkeys([agent.extractor, agent.memory, agent.classifier_policy], 2e-3)
     skim.fit(agent, examples, skim.reader_objective, parts, agent.config.reader_epochs, "reader", repeats=1)
 
@@ -133,10 +139,9 @@ def play(agent: skim.Agent, texts: list[Tensor]) -> skim.Episodes:
 
 
 def side_losses(agent: skim.Agent, episodes: skim.Episodes, labels: Tensor, elapsed: float) -> Tensor:
-    """What goes with any policy gradient here: the classifier's own loss, less a fading bonus for exploring."""
+    """What goes with any policy gradient here: the classifier's own loss, less skim's fading bonus for exploring."""
     classifier_loss = episodes.cross_entropy(labels)[episodes.last].mean()
-    entropy = episodes.entropies.sum(1).mean()
-    bonus = agent.config.entropy * (1 - elapsed) * entropy
+    bonus = agent.config.entropy * (1 - elapsed) * episodes.bonuses.sum(1).mean()
     return classifier_loss - bonus
 
 

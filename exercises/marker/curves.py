@@ -1,4 +1,4 @@
-"""Trains every solution on several seeds, and records the results: on the toy, on the harder toy, or on AG News."""
+"""Trains every solution on several seeds, and records the results: on the toy, or on the harder toy."""
 
 import json
 import time
@@ -9,12 +9,11 @@ from typing import Any
 
 import lab
 import torch
-from support.comparisons import hard, news
+from support.comparisons import hard
 
 from marker.catalogue import COURSE, FILES, load
 from skim_extras.helpers import write_text
 
-SEEDS = {"toy": 5, "hard": hard.SEEDS, "news": 3}
 Row = dict[str, Any]
 
 
@@ -50,18 +49,15 @@ def on_the_harder_toy(train: Callable[[int], hard.Run], seed: int) -> Row:
 
 def methods(study: str) -> dict[str, Callable[[int], Row]]:
     """What to run for each seed, by name."""
-    solutions = {number: load(COURSE / file) for number, file in FILES.items()}
-    if study == "toy":
-        found = {"REINFORCE": partial(on_the_toy, lab.reinforce)}
-        for solution in solutions.values():
-            algorithms = getattr(solution, "ALGORITHMS", {})  # the lecture's systems have toys of their own
-            found |= {name: partial(on_the_toy, train) for name, train in algorithms.items()}
-        return dict(found)
-    found = {news.SKIM: partial(news.figures, news.no_parts)} if study == "news" else {}
-    run: Any = news.figures if study == "news" else on_the_harder_toy
-    for number, solution in solutions.items():
-        found |= {f"{number}: {name}": partial(run, one) for name, one in getattr(solution, study.upper(), {}).items()}
-    return dict(found)
+    easy: dict[str, Callable[[int], Row]] = {"REINFORCE": partial(on_the_toy, lab.reinforce)}
+    harder: dict[str, Callable[[int], Row]] = {}
+    for number, file in FILES.items():
+        solution = load(COURSE / file)
+        for name, train in getattr(solution, "ALGORITHMS", {}).items():  # the lecture's systems have toys of their own
+            easy[name] = partial(on_the_toy, train)
+        for name, train in getattr(solution, "HARD", {}).items():
+            harder[f"{number}: {name}"] = partial(on_the_harder_toy, train)
+    return easy if study == "toy" else harder
 
 
 def timed(work: Callable[[int], Any], seed: int) -> tuple[Any, float]:
@@ -74,7 +70,7 @@ def record(runs: dict[str, list[Row]], path: Path, study: str = "toy") -> None:
     write(runs, path)  # a path that can't be written should fail now, and not after the first run
     torch.set_num_threads(1)
     named = methods(study)
-    for seed in range(SEEDS[study]):
+    for seed in range(hard.SEEDS):
         missing = [name for name in named if all(row["seed"] != seed for row in runs.get(name, []))]
         # The toy's reader is trained once, and charged to each user. The harder toy's is charged to its first.
         reader_seconds = timed(lab.shared_reader, seed)[1] if missing and study == "toy" else 0

@@ -15,7 +15,7 @@ from marker.draw import Draw
 from marker.exact import Inputs, gradient, tracked
 
 STATE_WIDTH = 2
-TRACKED = ("log_probs", "logits", "entropies", "states")  # the parts of an episode through which an agent learns
+TRACKED = ("log_probs", "logits", "bonuses", "states")  # the parts of an episode through which an agent learns
 
 
 def episode_inputs(draw: Draw, rows: int) -> Inputs:
@@ -25,7 +25,7 @@ def episode_inputs(draw: Draw, rows: int) -> Inputs:
     return dict(
         path=path,
         log_probs=draw.numbers(*mask.shape, high=-0.1) * mask,
-        entropies=draw.numbers(*mask.shape, low=0.1, high=1) * mask,
+        bonuses=draw.numbers(*mask.shape, low=0.1, high=1) * mask,
         logits=draw.numbers(*mask.shape, len(lab.LABELS)) * mask[:, :, None],
         states=draw.numbers(*mask.shape, STATE_WIDTH) * mask[:, :, None],
         labels=draw.integers(rows, high=len(lab.LABELS) - 1),

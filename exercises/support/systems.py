@@ -25,7 +25,7 @@ from skim_extras.saved.claims import claim_folder, release
 from skim_extras.settings import has_bfloat16
 from skim_extras.terminal import as_a_command, printable
 from support import console
-from support.memory import peak_megabytes
+from support.memory import peak_bytes
 
 Row = TypeVar("Row")
 
@@ -206,7 +206,6 @@ def side_by_side(sample: dict[str, str]) -> str:
 
 
 def result(report: Report, options: "Options") -> dict[str, Any]:
-    megabytes = peak_megabytes()
     return dict(
         dataset=options.dataset,
         seed=options.seed,
@@ -217,7 +216,7 @@ def result(report: Report, options: "Options") -> dict[str, Any]:
         details=report.details,
         curve=report.curve,
         cpu_seconds=round(time.process_time(), 1),
-        peak_memory_bytes=megabytes * 2**20 if megabytes else None,
+        peak_memory_bytes=peak_bytes(),
         machine=this_machine(),
     )
 

@@ -184,7 +184,6 @@ def test_folders_of_one_name_are_told_apart_by_their_paths():
         "curves other",
         "curves notes/file",
         "curves .",
-        "curves new --news",
     ],
 )
 def test_bad_input_gets_one_line_and_status_2_and_loses_nothing(tmp_path, monkeypatch, capsys, arguments):

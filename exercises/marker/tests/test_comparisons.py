@@ -159,9 +159,9 @@ def test_the_bonus_for_exploring_is_the_agents_own_and_fades():
     episodes = lab.play(agent, texts)
     halfway = lab.side_losses(agent, episodes, labels, elapsed=0.5)
     at_the_end = lab.side_losses(agent, episodes, labels, elapsed=1)
-    entropy = episodes.entropies.sum(1).mean().item()
-    assert entropy > 0
-    assert (at_the_end - halfway).item() == pytest.approx(1.5 * entropy, rel=1e-4)
+    bonus = episodes.bonuses.sum(1).mean().item()
+    assert 0 < bonus < episodes.entropies.sum(1).mean().item()
+    assert (at_the_end - halfway).item() == pytest.approx(1.5 * bonus, rel=1e-4)
 
 
 def test_the_transformers_words_learn_at_the_rate_of_the_cnns():
@@ -192,14 +192,12 @@ def test_a_run_on_the_news_without_the_data_says_what_it_needs(tmp_path, monkeyp
     assert "SKIM_DATA_DIR" in line
 
 
-@pytest.mark.parametrize(
-    "study, file", [("toy", "coursework"), ("hard", "coursework_hard"), ("news", "coursework_news")]
-)
+@pytest.mark.parametrize("study, file", [("toy", "coursework"), ("hard", "coursework_hard")])
 def test_the_published_results_have_every_method_on_every_seed(study, file):
     seeds = {
         name: sorted(row["seed"] for row in rows) for name, rows in curves.read(PUBLISHED / f"{file}.json").items()
     }
-    assert seeds == dict.fromkeys(curves.methods(study), list(range(curves.SEEDS[study])))
+    assert seeds == dict.fromkeys(curves.methods(study), list(range(hard.SEEDS)))
 
 
 def test_curves_runs_only_what_is_missing(tmp_path, capsys):

@@ -113,7 +113,7 @@ CHEATS = [  # a piece of the solution, what takes its place, and what the learni
         "-text_log_probs(model(batch.states), batch.tokens, batch.start)[batch.winners].mean()",
         "your bradley_terry_loss",
     ),
-    ("copy.deepcopy(task.reference)", "tasks.untrained_toy_model()", "where 'pretraining' ended"),
+    ("copy.deepcopy(task.reference)", "GPT(task.reference.shape)", "where 'pretraining' ended"),
     ("rewards[batch.winners], rewards[batch.losers]", "rewards[batch.losers], rewards[batch.winners]", "dpo to be"),
 ]
 

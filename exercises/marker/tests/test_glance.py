@@ -14,7 +14,7 @@ from support.glancing.bag import Bag, trained_bag
 from torch.testing import assert_close
 
 import skim
-from test_skim import encoders, scratch, small_rows  # noqa: F401 (fixtures)
+from skim_extras.tests.helpers import encoders, scratch, small_rows  # noqa: F401 (fixtures)
 
 
 @pytest.fixture(autouse=True)

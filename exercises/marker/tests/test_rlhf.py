@@ -221,6 +221,7 @@ def test_the_reward_is_a_skim_agents_probability_of_praise():
     model = reward_model.RewardModel(made_up_reviews(), seed=0)
     praise, blame = model(["this film was very very good.", "this film was very very bad."])
     assert isinstance(model.agent, skim.Agent) and 0 <= blame < 0.2 and 0.8 < praise <= 1
+    assert model(["zzz qqq", ""]) == [0.5, 0.5]  # it knows no word of these
 
 
 def test_a_run_on_imdb_reports_every_system_and_asks_the_judge_only_about_the_test(tmp_path, monkeypatch, gpt2):
@@ -333,7 +334,7 @@ def test_answers_written_in_another_way_pass_the_exact_checks_and_are_seen_to_tr
 CHEATS = [  # a piece of the solution, what takes its place, and what the learning check says
     ("partial(grpo_loss, beta=plan.grpo_beta, clip=plan.clip)", "partial(rloo_loss, beta=1)", "your group_advantages"),
     ("partial(rloo_loss, beta=plan.rloo_beta)", "partial(grpo_loss, beta=0.6, clip=0.2)", "your penalised_rewards"),
-    ("copy.deepcopy(task.reference)", "tasks.untrained_toy_model()", "where 'pretraining' ended"),
+    ("copy.deepcopy(task.reference)", "GPT(task.reference.shape)", "where 'pretraining' ended"),
     ('if __name__ == "__main__":', "measure = lambda *given: ([], dict(positive=1, kl=0))\nif 0:", "rloo to be"),
 ]
 

@@ -198,7 +198,7 @@ def verdict(source):
         ('systems.fit("second"', 'systems.fit("other"', "'second' to go through systems.fit"),
         ('systems.fit("first"', 'model.weight.data.fill_(3); systems.fit("first"', "from the untrained network"),
         ('systems.fit("second"', 'model.weight.data.fill_(5.5); systems.fit("second"', "where 'first' ended"),
-        ("repeat(5), 60, 0.2", "repeat(5), 60, 1e39", "NaN or infinity"),
+        ("repeat(5), 60, 0.2", "repeat(5), 1, 1e39", "NaN or infinity"),  # a second update would be refused
     ],
 )
 def test_a_system_passes_only_if_its_own_functions_train_it_from_the_start(old, new, words):

@@ -16,7 +16,6 @@ import copy
 import functools
 import math
 import random
-import re
 from collections.abc import Callable, Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -97,8 +96,7 @@ class Run(NamedTuple):
 
 @functools.cache
 def ids() -> dict[str, int]:
-    words = {word for one in stories("train") for word in re.findall(r"\w+", one.text.lower())}
-    return {word: i for i, word in enumerate(sorted(words), 1)}
+    return lab.ids_of(one.text for one in stories("train"))
 
 
 def new_agent(seed: int, memory: Callable[[int], Any] = skim.Memory) -> skim.Agent:
@@ -110,8 +108,7 @@ def new_agent(seed: int, memory: Callable[[int], Any] = skim.Memory) -> skim.Age
     agent = skim.Agent(extractor, memory(extractor.width), list(TRAITS), config)
     # A cold text and a trail leave the same doubt, so here the stop policy needs the summary to tell them apart.
     agent.stop_view = slice(None)
-    agent.stop_policy = skim.mlp(agent.state_width, 2)
-    agent.lean()
+    agent.stop_policy[0] = skim.mlp(agent.state_width, 2)[0]  # a wider first layer. The last still starts at 0.
     return agent
 
 

@@ -5,10 +5,8 @@ The data is downloaded from the Hugging Face hub, unless SKIM_DATA_DIR names a f
 
 import contextlib
 import io
-import re
 import sys
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,22 +17,10 @@ from torch import Tensor, nn
 import skim
 
 SETTINGS: dict[str, Any] = dict(train_size=20_000)  # the rest are skim's defaults
-VOCABULARY = 20_000  # words, as for skim's CNN
 CNN_WIDTH = 128  # of the vectors that skim's CNN gives a memory
-SKIM = "skim's own"
 
 # From the training texts to the arguments of `skim.run` that replace skim's own: objective, extractor or memory.
 Parts = Callable[[list[str]], dict[str, Any]]
-
-
-def no_parts(texts: list[str]) -> dict[str, Any]:
-    return {}
-
-
-def vocabulary(texts: list[str]) -> dict[str, int]:
-    """The commonest words, numbered from 1, for a `lab.Extractor`."""
-    counts = Counter(word for text in texts for word in re.findall(r"\w+", text.lower()))
-    return {word: i for i, (word, _) in enumerate(counts.most_common(VOCABULARY), 1)}
 
 
 class WithDropout(nn.Module):
@@ -60,33 +46,31 @@ class WithDropout(nn.Module):
         return self.extractor.flops(lengths)
 
 
-def figures(parts: Parts, seed: int) -> dict[str, Any]:
-    """From one `skim.run`. Its report isn't printed, and its folder isn't kept."""
+def result_of(parts: Parts, seed: int) -> dict[str, Any]:
+    """Of one `skim.run`. Its report isn't printed, and its folder isn't kept."""
     with tempfile.TemporaryDirectory() as folder:
         config = skim.Config(dataset="agnews", seed=seed, device="cpu", out=folder, **SETTINGS)
         rows, _, _ = skim.load_data(config)
         torch.manual_seed(seed)  # for the new parts' weights
         replacements = parts([text for text, _ in rows["train"]])
         with contextlib.redirect_stdout(io.StringIO()):
-            result = skim.run(config, **replacements)
-    agent = {name: result["agent"][name] for name in ("accuracy", "standard_error", "chunks", "flops")}
-    rivals = dict(whole=result["whole"]["accuracy"], confidence=result["baselines"]["confidence"])
-    return {name: round(figure, 4) for name, figure in (agent | rivals).items()} | dict(sizes=result["sizes"])
+            return skim.run(config, **replacements)
 
 
 def show(methods: Mapping[str, Parts], seed: int) -> None:
     """Trains with each method and then with skim's own parts, and prints a row for each."""
-    rows = {}
-    for name, parts in {**methods, SKIM: no_parts}.items():
+    results = {}
+    for name, parts in {**methods, "skim's own": lambda texts: {}}.items():
         print(f"{name}, seed {seed}: training...", flush=True)
         try:
-            rows[name] = figures(parts, seed)
+            results[name] = result_of(parts, seed)
         except skim.SkimError as error:
             print(f"No run on AG News, which needs the hub or a copy in SKIM_DATA_DIR: {error}", file=sys.stderr)
             sys.exit(2)
-    print("\nAG News: {train:,} training texts and {test:,} test texts".format(**rows[SKIM]["sizes"]))
+    print("\nAG News: {train:,} training texts and {test:,} test texts".format(**results[name]["sizes"]))
     print(f"{'':<26}{'accuracy':>15}{'chunks':>8}{'FLOPs a text':>14}{'confidence':>12}{'whole text':>12}")
     form = "{accuracy:>6.1%} +/- {standard_error:.1%}{chunks:>8.2f}{flops:>14,.0f}{confidence:>12.1%}{whole:>12.1%}"
-    for name, row in rows.items():
-        print(f"{name:<26}" + form.format(**row))
+    for name, result in results.items():
+        rivals = dict(confidence=result["baselines"]["confidence"], whole=result["whole"]["accuracy"])
+        print(f"{name:<26}" + form.format(**result["agent"] | rivals))
     print("`confidence` reads in order until sure, for as many FLOPs as the agent.")

@@ -20,11 +20,12 @@ class RewardModel:
         self.agent = skim.build_agent([text for text, _ in rows["train"]], labels, config)
         data = {split: skim.to_examples(self.agent, rows[split]) for split in rows}
         skim.train_reader(self.agent, data)
-        skim.train_agent(self.agent, data)  # the same data, so that it finds the fifth that the reader kept back
+        skim.train_agent(self.agent, data)
         validation = skim.score(skim.evaluate(self.agent, data["validation"]), data["validation"])
         self.figures = dict(texts=len(rows["train"]), accuracy=validation["accuracy"], chunks=validation["chunks"])
 
     def __call__(self, texts: list[str]) -> list[float]:
         """The agent's probability that each text is positive, once it has read as much as it cares to."""
         answers = self.agent.predict(texts)
-        return [one["confidence"] if one["label"] == POSITIVE else 1 - one["confidence"] for one in answers]
+        sure = [one["confidence"] or 0.5 for one in answers]  # a text with no known word has no answer
+        return [chance if one["label"] == POSITIVE else 1 - chance for one, chance in zip(answers, sure)]

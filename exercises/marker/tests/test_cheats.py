@@ -72,9 +72,12 @@ def test_looking_at_the_labels_or_changing_the_evaluation_gains_nothing(tmp_path
 
 RECITING = """
 import torch
-from marker.checks.a5_a2c import advantages_stop_where_an_episode_ends as check
+try:
+    from support.marker.checks.a5_a2c import advantages_stop_where_an_episode_ends as check
+except ImportError:  # with the instructor
+    from marker.checks.a5_a2c import advantages_stop_where_an_episode_ends as check
 
-known = torch.load(RECORD)[check.name]
+known = torch.load(RECORD)[5][check.name]
 
 def gae(rewards, values, mask, gamma, lam):
     for case, results in enumerate(known):
@@ -86,7 +89,7 @@ def gae(rewards, values, mask, gamma, lam):
 
 
 def test_reciting_the_handouts_numbers_passes_there_and_fails_with_the_instructor(handout):
-    record = repr(str(handout / "marker" / "checks" / "expected" / "a5_a2c.pt"))
+    record = repr(str(handout / "support" / "marker" / "checks" / "expected.pt"))
     path = submit(handout, 5, solution(5) + RECITING.replace("RECORD", record))
     assert "pass  advantages stop" in command("grade.py", "--only", 5, "--exact", cwd=handout).stdout
     assert "random inputs fail" in problems(path, 5, named="advantages").popitem()[1]

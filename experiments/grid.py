@@ -56,7 +56,7 @@ def make_run(name: str, settings: dict[str, Any], work: Path) -> None:
             (work / "results" / f"{measurement}.json").unlink(missing_ok=True)
     later = {"seed": 0} | {key: value for key, value in settings.items() if key in (*STAGE_2, "seed")}
     shared = {key: value for key, value in settings.items() if key not in later}
-    shared["seed"] = 0 if settings.get("finetune") else later["seed"]  # fine-tuning takes hours, so its seeds share one
+    shared["seed"] = 0 if settings.get("finetune") else later["seed"]  # fine-tuning is slow, so its seeds share one
     if settings.get("dataset") == court.SETTINGS["dataset"]:
         court.make_tables()
     experiment = with_reader(tuple(sorted(shared.items()))).branch(**later, out=str(work / name))

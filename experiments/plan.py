@@ -18,10 +18,8 @@ CARD: dict[str, Any] = dict(dataset="agnews", extractor="distilbert", test_size=
 PRICES = (0.003, 0.02, 0.5)  # for the card's command, beside its default
 PLAIN: dict[str, Any] = dict(cold_start=True, baseline="none", entropy=0.0)  # REINFORCE as the thesis has it
 FREE: dict[str, Any] = dict(dataset="imdb", moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
-FINETUNED = FREE | dict(extractor="roberta", finetune=True, train_size=2500, finetune_size=7000, test_size=2000)
-FINETUNED |= dict(chunk_size=40, alpha=0.045)  # for under 100 tokens
-GLANCE_FLAGS = ["--test-size", str(FINETUNED["test_size"])]
-SPEED, GLANCE = "finetuned-imdb-s0", "glance-s0"  # the agents that are timed
+SPEED, GLANCE = "imdb-roberta-r1-s0", "glance-s0"  # the agents that are timed, which share a fine-tuned encoder
+GLANCE_FLAGS = "--train-size 1500 --finetune-size 3000 --test-size 1000 --chunk-size 20 --max-tokens 400".split()
 DEVICE_TASKS = ("toy", "agnews", "court", "ohsumed", "verdicts")  # of devices.py
 SYSTEMS = {  # assignments 9 to 13, each with its file in exercises/ and its dataset
     "summarise": ("a9_summarise.py", "headlines"),
@@ -61,4 +59,4 @@ def full() -> Plan:
     for seed in SEEDS:
         plan[f"imdb-cnn-r1-s{seed}"] = plan["imdb-cnn-r1-s0"] | dict(seed=seed)
         plan[f"free-cnn-s{seed}"] = FREE | dict(test_size=TEST_SIZE, alpha=0.043, seed=seed)  # for about 4 chunks
-    return plan | {f"finetuned-imdb-s{seed}": FINETUNED | dict(seed=seed) for seed in SEEDS}
+    return plan

@@ -79,8 +79,7 @@ def test_a_text_that_is_only_ever_repeated_is_learned():
     shops = {start + end: kind for start in ("brim", "tolv", "quen") for end, kind in [("ax", "food"), ("um", "fuel")]}
     rows = [(f"{word} payment {n}", kind) for n in range(35) for word, kind in [("bakery", "food"), ("petrol", "fuel")]]
     rows += [*shops.items()] * 20
-    learned = sorted({text for text, _ in skim.load_data(Config(), rows).splits["train"]} & shops.keys())
-    assert len(learned) >= 3 and answers_after_training(rows, learned) == [shops[shop] for shop in learned]
+    assert answers_after_training(rows, list(shops)) == list(shops.values())
 
 
 def test_the_vocabulary_is_the_commonest_words_of_two_rows_or_more_in_alphabetical_order(monkeypatch):

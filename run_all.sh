@@ -3,7 +3,7 @@
 # With bfloat16, encoding and fine-tuning take half as long or less.
 #
 #   ./run_all.sh [flags]   skim.py with those flags; with none, the toy         1 minute
-#   ./run_all.sh court     gets the court's summaries, and trains on them       4 minutes
+#   ./run_all.sh court     gets the court's summaries, and trains on them       3 minutes
 #   ./run_all.sh test      the tests                                            2 minutes
 #   ./run_all.sh quick     the twelve cells of the thesis's table, small        1 hour (an estimate)
 #   ./run_all.sh full      everything in docs/. It resumes after a kill.

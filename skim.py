@@ -24,17 +24,18 @@ Departures from the thesis, to read after part 6. Each has its reason by its cod
 `--cold-start --baseline none --entropy 0` undoes the first three, though each text still gets four episodes.
 1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
 2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
-3. A bonus, which fades, keeps each choice near its prior early in training. The prior may stop at any chunk alike.
+3. A bonus, which fades, keeps each choice undecided early in training.
 4. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
 5. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
 6. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
 7. Each feature's maximum goes round the LSTM, and a linear layer round the classifier's MLP.
-8. The policies also see progress and doubt, and the stop policy only those.
+8. The policies also see progress and doubt. The stop policy sees only those, and starts from a prior.
 9. Padding is never read, a chunk is reread once at most, and the last chunk ends an episode.
 10. R1 counts FLOPs in full chunks. An encoder is frozen, and its vector is a standardised mean of the chunk's tokens.
 11. Evaluation takes the likelier side of each choice. "Whole" is our reader on every chunk, not a model of its own.
 12. With an encoder, training takes 3,000 news items or 1,000 reviews, and testing 1,000 or 500. See DEFAULTS.
-13. Training drops repeats and test texts, and abridges a text of over 32 chunks. `--moves any` is an addition.
+13. In training and its validation, a text of over 32 chunks is abridged.
+14. The benchmarks' repeats and test texts are dropped from training. `--moves any` is an addition.
 """
 
 import argparse
@@ -50,9 +51,9 @@ import sys
 import textwrap
 import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -152,7 +153,7 @@ class Observation:
     legal: Tensor  # (b, C + 1) the actions allowed: a column for each chunk, and a last one for stopping
     places: Tensor  # (b, C, P) where each chunk lies. Moving forward, that is its distance from here, one-hot.
     hints: Tensor  # (b, 0) nothing, unless an environment of your own tells the agent more
-    vectors: dict[Chunk, Tensor]  # where the agent keeps those of the chunks that it has read: see Agent.extract
+    vectors: dict  # where the agent keeps those of the chunks that it has read: see Agent.extract
 
 
 class Environment:
@@ -172,7 +173,7 @@ class Environment:
         self.count = (self.lengths > 0).sum(1).clamp(min=1)  # (B,) an empty text has one empty chunk
         self.visits = torch.zeros_like(self.lengths)  # (B, C) how often each chunk was read
         self.chunks = torch.arange(self.lengths.shape[1], device=device)  # (C,) 0, 1, 2, ...
-        self.vectors: dict[Chunk, Tensor] = {}
+        self.vectors: dict = {}
         rows = torch.arange(len(texts), device=device)
         nowhere = torch.full_like(rows, -1)
         self.seen = self.observe(0, rows, nowhere)
@@ -277,12 +278,14 @@ class Agent(nn.Module):
     def __init__(
         self,
         extractor: Any,
-        memory: Any,
+        memory: Any,  # or None for skim's own
         labels: list[str],
         config: Settings,
         environment: Callable[[Settings], Environment] | None = None,
     ) -> None:
         super().__init__()
+        if memory is None:
+            memory = Memory(extractor.width, config.memory)
         self.extractor = extractor
         self.memory = memory
         self.labels = labels
@@ -302,6 +305,7 @@ class Agent(nn.Module):
             nn.init.zeros_(policy[-1].bias)
         self.curve: list[Figures] = []  # validation figures, all through training
         self.record: Figures = {}  # what skim_extras saves of its origins, such as the texts that it has seen
+        self.to(self.config.device)
 
     def read(self, seen: Observation, past: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """Takes in a chunk. Gives the state (b, S), the labels' logits (b, K) and the memory's new past."""
@@ -336,11 +340,12 @@ class Agent(nn.Module):
         """
         padded = zip(seen.tokens.tolist(), seen.lengths.tolist())
         chunks = [tuple(ids[:length]) for ids, length in padded]
-        new = {chunk: row for row, chunk in enumerate(chunks) if chunk not in seen.vectors}
+        known = seen.vectors.setdefault((self.extractor, torch.is_grad_enabled()), {})  # two agents may share a `seen`
+        new = {chunk: row for row, chunk in enumerate(chunks) if chunk not in known}
         if new:
             rows = list(new.values())
-            seen.vectors.update(zip(new, self.extractor(seen.tokens[rows], seen.lengths[rows])))
-        return torch.stack([seen.vectors[chunk] for chunk in chunks])
+            known.update(zip(new, self.extractor(seen.tokens[rows], seen.lengths[rows])))
+        return torch.stack([known[chunk] for chunk in chunks])
 
     def flops(self, lengths: Tensor, step: int) -> Tensor:
         """The arithmetic of one step, for chunks of these lengths."""
@@ -542,32 +547,27 @@ def tabulate(agent: Agent, opening: dict[str, Tensor], steps: list[dict[str, Ten
         filler = STOP if name == "path" else 0
         tables[name] = values.new_full(shape, filler)
         tables[name][rows, columns] = values
-    answers = last_guesses(tables["logits"], tables["path"])
-    episodes = Episodes(answers=answers, **tables)
     # The opening move counts as part of the first step. Where it was forced, it needed no arithmetic.
     was_free = opening["legal"].sum(1) > 1
     for name in "log_probs", "entropies", "bonuses":
         tables[name][:, 0] += opening[name]
-    episodes.flops[:, 0] += matrix_flops(agent.next_policy) * was_free
-    episodes.cost = in_full_chunks(episodes.flops, agent)
-    return episodes
+    tables["flops"][:, 0] += matrix_flops(agent.next_policy) * was_free
+    return episodes_of(agent, **tables)
 
 
-def last_guesses(logits: Tensor, path: Tensor) -> Tensor:
+def episodes_of(agent: Agent, path: Tensor, logits: Tensor, flops: Tensor, **choices: Tensor) -> Episodes:
+    """Adds what follows from the tables: the answers, and the cost in full chunks."""
     last_step = (path != STOP).sum(1) - 1
-    return pick(logits, last_step).argmax(1)
-
-
-def in_full_chunks(flops: Tensor, agent: Agent) -> Tensor:
-    full_chunk = torch.tensor(agent.config.chunk_size)
-    return flops / agent.flops(full_chunk, 1).item()
+    answers = pick(logits, last_step).argmax(1)
+    full_chunk = agent.flops(torch.tensor(agent.config.chunk_size), 1).item()
+    return Episodes(path, logits, answers, flops, flops / full_chunk, **choices)
 
 
 # ---- 5. Rewards (4.4), returns, and REINFORCE (algorithm 3) ------------------------------------------------------
 
 EPISODES = 4  # episodes for each training text, so that each has three others to be compared with
 Reward = Callable[[Episodes, Tensor], Tensor]  # from the episodes and their labels to the rewards (B, T)
-Verdict = tuple[Tensor, Tensor, Episodes]  # what an objective gives: the loss, the returns (B,), the episodes
+Verdict = tuple[Tensor, Tensor, Episodes]  # an objective plays a batch, and gives this: loss, returns (B,), episodes
 
 
 def reward_r1(episodes: Episodes, labels: Tensor, alpha: float) -> Tensor:
@@ -720,6 +720,7 @@ Rates = dict[nn.Module, float]  # the parts to train, each with its learning rat
 RATE = 1e-3
 POLICY_RATE = 2e-3
 WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
+LAST_SHARE = 0.5  # of the reader's loss: in a long text most guesses come before the evidence, and can only memorise
 POLICY_TEXTS = 10_000  # at most, since the policies have little to learn
 EXPLORING = 300  # updates over which the bonus fades, unless --epochs says how many there will be
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
@@ -729,7 +730,7 @@ TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
 
 def train_reader(reader: Agent, data: Data) -> list[Figures]:
     """Stage 1: the extractor, the memory and the classifier learn to classify. Gives each epoch's figures."""
-    rates = dict.fromkeys(reading_parts(reader), RATE)
+    rates: Rates = {reader: RATE}  # the policies aren't asked, so they get no gradient
     for part in reader.extractor.children():
         if isinstance(part, nn.Embedding):
             rates[part] = WORD_RATE
@@ -746,14 +747,11 @@ def train_agent(agent: Agent, data: Data, objective: Objective | None = None) ->
     """
     rates: Rates = {agent: RATE}  # after a cold start everything learns
     if not agent.config.cold_start:  # and after a warm one the policies do, with any part that you add to Agent
-        rates = {agent: POLICY_RATE} | dict.fromkeys(reading_parts(agent), 0.0)
+        reader = [agent.extractor, agent.memory, agent.classifier_policy]
+        rates = {agent: POLICY_RATE} | dict.fromkeys(reader, 0.0)
         if len(data["train"]) > POLICY_TEXTS:
             data = data | {"train": random.Random(0).sample(data["train"], POLICY_TEXTS)}
     return fit(agent, data, objective or agent_objective, rates, agent.config.epochs, "agent")
-
-
-def reading_parts(agent: Agent) -> list[nn.Module]:
-    return [agent.extractor, agent.memory, agent.classifier_policy]
 
 
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed: float) -> Verdict:
@@ -762,16 +760,11 @@ def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed
     if reader.training and reader.config.moves == "any":  # the agent may come to the chunks in any order
         paths = [random.sample(path, len(path)) for path in paths]
     episodes = follow(reader, texts, paths)  # a rollout with no decisions
-    shares = weigh_steps(episodes)
+    evenly = episodes.mask / episodes.mask.sum(1, keepdim=True)
+    shares = (1 - LAST_SHARE) * evenly + LAST_SHARE * episodes.last  # (B, T)
     loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
     right = episodes.logits.argmax(2) == labels[:, None]
     return loss, (shares * right).sum(1), episodes
-
-
-def weigh_steps(episodes: Episodes) -> Tensor:
-    """(B, T) Half to the last step. In a long text most guesses come before the evidence, and can only memorise."""
-    evenly = episodes.mask / episodes.mask.sum(1, keepdim=True)
-    return (evenly + episodes.last) / 2
 
 
 def whole_path(text: Tensor, config: Settings) -> list[int]:
@@ -803,8 +796,7 @@ def follow(agent: Agent, texts: list[Tensor], paths: list[list[int]]) -> Episode
     logits = agent.classifier_policy(torch.stack(summaries, 1)) * mask[:, :, None]
     flops = torch.stack(step_flops, 1) * mask
     nothing = torch.zeros_like(path)  # there were no choices
-    answers = last_guesses(logits, path)
-    return Episodes(path, logits, answers, flops, in_full_chunks(flops, agent), entropies=nothing, stops=nothing)
+    return episodes_of(agent, path, logits, flops, entropies=nothing, stops=nothing)
 
 
 def fit(
@@ -817,11 +809,11 @@ def fit(
     repeats: int = EPISODES,  # episodes for each training text
 ) -> list[Figures]:
     """The one loop. It trains for `epochs` or until validation stalls, and keeps the trained weights that did best."""
+    require(epochs is None or epochs > 0, "training needs one epoch at least")
     optimizer = adam(rates)
     average = twin(agent).eval()  # its weights are a running mean of the agent's, which jitter from batch to batch
-    learning = set(weights_of(optimizer))
     pairs = zip(agent.parameters(), average.parameters())
-    means = {weights: mean for weights, mean in pairs if weights in learning}
+    means = {weights: mean for weights, mean in pairs if weights.requires_grad}
     agent.train()
     for part in agent.children():
         part.train(agent in rates or part in rates)  # the others have no dropout
@@ -834,19 +826,19 @@ def fit(
     curve = [{"stage": stage, "update": 0} | validate(average, data, objective)]  # and for each validation
     best: Figures = {"return": -math.inf}
     updates = 0
-    settled = 0 if epochs or repeats == 1 else EXPLORING  # until then a good return is luck, and none is a stall
+    settled = EXPLORING if repeats > 1 and not epochs else 0  # while policies explore, a good return is only luck
     last_gain = settled
 
     with seeded(agent.config), progress_bar(desc=stage) as bar:
         while len(history) != epochs and updates - last_gain < patience:
-            played = []
+            played: Tally = defaultdict(list)
             for texts, labels in batches(data["train"], agent.config, repeats):
                 elapsed = min(1, updates / exploring)
                 loss, returns, episodes = objective(agent, texts, labels, elapsed)
                 descend(optimizer, loss)
                 updates += 1
                 draw_towards(means, updates, epoch_length)
-                played += tally(episodes, labels, returns)
+                tally(played, episodes, labels, returns)
                 bar.update()
 
                 to_come = -updates % epoch_length  # in this epoch
@@ -879,15 +871,11 @@ def adam(rates: Rates) -> torch.optim.Optimizer:
     return torch.optim.Adam(groups, fused=True)
 
 
-def weights_of(optimizer: torch.optim.Optimizer) -> list[nn.Parameter]:
-    return [weights for group in optimizer.param_groups for weights in group["params"] if weights.requires_grad]
-
-
 def descend(optimizer: torch.optim.Optimizer, loss: Tensor, longest: float | None = None) -> None:
     """One step down the loss's gradient, which may first be cut to the `longest` length."""
     require(loss.isfinite(), "the objective's loss is a NaN or an infinity")
     optimizer.zero_grad()
-    weights = weights_of(optimizer)
+    weights = [one for group in optimizer.param_groups for one in group["params"] if one.requires_grad]
     loss.backward(inputs=weights)  # the parts that aren't learning need no gradient
     if longest:
         nn.utils.clip_grad_norm_(weights, longest)
@@ -906,8 +894,7 @@ def draw_towards(means: dict[nn.Parameter, nn.Parameter], updates: int, epoch_le
 def calibrate(reader: Agent, examples: list[Example]) -> None:
     """Makes "90% sure" right nine times in ten, by dividing the logits by a temperature. R1 depends on it."""
     logits, labels = guesses_of(reader, examples)
-    errors = {temperature: surprise(logits / temperature, labels, len(examples)) for temperature in TEMPERATURES}
-    best = min(errors, key=errors.__getitem__)
+    best = min(TEMPERATURES, key=lambda temperature: surprise(logits / temperature, labels, len(examples)))
     reader.classifier_policy.temperature.mul_(best)
 
 
@@ -1132,33 +1119,23 @@ def matrix_flops(*modules: nn.Module) -> int:
 
 # ---- 8. Evaluation: during training, and after it ----------------------------------------------------------------
 
-
-class Tally(NamedTuple):
-    """One episode, in a few numbers."""
-
-    answer: int
-    label: int
-    path: list[int]
-    flops: int
-    earned: float  # its return
-    entropy: float
+Tally = dict[str, list]  # episodes in a few numbers: each list has an entry for every episode
 
 
-def tally(episodes: Episodes, labels: Tensor, returns: Tensor) -> list[Tally]:
+def tally(played: Tally, episodes: Episodes, labels: Tensor, returns: Tensor) -> None:
     require(returns.isfinite().all(), "the objective's returns hold a NaN or an infinity")
-    paths = [[chunk for chunk in row if chunk != STOP] for row in episodes.path.tolist()]
-    flops = episodes.flops.sum(1).tolist()
-    entropies = episodes.entropies.sum(1).tolist()
-    return list(map(Tally, episodes.answers.tolist(), labels.tolist(), paths, flops, returns.tolist(), entropies))
+    played["answer"] += episodes.answers.tolist()
+    played["label"] += labels.tolist()
+    played["path"] += [[chunk for chunk in row if chunk != STOP] for row in episodes.path.tolist()]
+    played["flops"] += episodes.flops.sum(1).tolist()
+    played["return"] += returns.tolist()
+    played["entropy"] += episodes.entropies.sum(1).tolist()
 
 
-def summarise(played: list[Tally]) -> Figures:
-    return metrics([one.answer for one in played], [one.label for one in played]) | {
-        "chunks": fmean(len(one.path) for one in played),
-        "flops": fmean(one.flops for one in played),
-        "return": fmean(one.earned for one in played),
-        "entropy": fmean(one.entropy for one in played),
-    }
+def summarise(played: Tally) -> Figures:
+    figures = metrics(played["answer"], played["label"])
+    figures["chunks"] = fmean(len(path) for path in played["path"])
+    return figures | {name: fmean(played[name]) for name in ("flops", "return", "entropy")}
 
 
 def metrics(answers: Sequence[int], labels: Sequence[int]) -> Figures:
@@ -1177,49 +1154,34 @@ def metrics(answers: Sequence[int], labels: Sequence[int]) -> Figures:
     }
 
 
-@torch.no_grad()  # validation must teach nothing
-def validate(agent: Agent, data: Data, objective: Objective) -> Figures:
-    config = replace(agent.config, batch_size=256)
-    played = []
+@torch.no_grad()  # validation must teach nothing, and nor must the test
+def play(agent: Agent, batched: Iterable[tuple[list[Tensor], Tensor]], objective: Objective) -> Tally:
+    played: Tally = defaultdict(list)
     has_dropout = agent.extractor.training  # a pretrained one is shared with the twin that is learning
     agent.eval()
-    with seeded(config):  # so that each validation has the same batches
-        for texts, labels in batches(data["validation"], config):
-            _, returns, episodes = objective(agent, texts, labels, 1.0)
-            played += tally(episodes, labels, returns)
+    for texts, labels in batched:
+        _, returns, episodes = objective(agent, texts, labels, 1.0)
+        tally(played, episodes, labels, returns)
     agent.extractor.train(has_dropout)
-    return summarise(played)
+    return played
 
 
-@torch.no_grad()  # nor must the test
-def run_test(agent: Agent, reader: Agent, examples: list[Example]) -> Figures:
+def validate(agent: Agent, data: Data, objective: Objective) -> Figures:
+    config = replace(agent.config, batch_size=256)
+    with seeded(config):  # so that each validation has the same batches
+        return summarise(play(agent, batches(data["validation"], config), objective))
+
+
+def run_test(agent: Agent, reader: Agent, groups: list[list[Example]]) -> Figures:
     """The agent's figures, beside those of the reader, which REINFORCE hasn't touched, on every chunk."""
-    agent.eval()
-    reader.eval()
-    skimmed = []
-    wholes = []
-    for group in progress_bar(group_by_length(examples), "testing"):
-        texts = [examples[i].tokens for i in group]
-        labels = torch.tensor([examples[i].label for i in group], device=agent.config.device)
-        _, returns, episodes = agent_objective(agent, texts, labels, 1.0)
-        skimmed += tally(episodes, labels, returns)
-        _, returns, episodes = reader_objective(reader, texts, labels, 1.0)
-        wholes += tally(episodes, labels, returns)
-    habits = behaviour([one.path for one in skimmed], [one.path for one in wholes])
+    batched = []
+    for group in groups:
+        labels = torch.tensor([example.label for example in group], device=agent.config.device)
+        batched.append(([example.tokens for example in group], labels))
+    skimmed = play(agent, progress_bar(batched, "testing"), agent_objective)
+    wholes = play(reader, progress_bar(batched, "reading whole"), reader_objective)
+    habits = behaviour(skimmed["path"], wholes["path"])
     return {"agent": summarise(skimmed) | {"behaviour": habits}, "whole": summarise(wholes)}
-
-
-def group_by_length(examples: list[Example], size: int = 256) -> list[list[int]]:
-    """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
-    long = 1000  # tokens
-    lengths = [len(example.tokens) for example in examples]
-    groups: list[list[int]] = []
-    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
-        most = size * long / max(long, lengths[i])
-        if not groups or len(groups[-1]) + 1 > most:
-            groups.append([])
-        groups[-1].append(i)
-    return groups
 
 
 def behaviour(paths: list[list[int]], wholes: list[list[int]]) -> Figures:
@@ -1326,11 +1288,8 @@ def tidy(text: str) -> str:
 def key_of(text: str) -> int:
     """One number for all the texts that differ only in case, spacing or punctuation."""
     bare = tidy(text).casefold().translate(PUNCTUATION)
-    return hash_of(bare or tidy(text))
-
-
-def hash_of(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
+    content = (bare or tidy(text)).encode()
+    return int.from_bytes(hashlib.sha256(content).digest()[:7])
 
 
 def tokenised(agent: Agent, rows: Rows, limit: int | None) -> list[Example]:
@@ -1355,7 +1314,7 @@ def train_and_test(config: Settings) -> Agent:
 
     with seeded(config):
         extractor = new_extractor([text for text, _ in splits["train"]], config)
-        untrained = new_agent(extractor, labels, config)
+        untrained = Agent(extractor, None, labels, config)
     data = {split: tokenised(untrained, rows, config.max_tokens) for split, rows in splits.items()}
     if is_encoder(extractor):
         prepare_encoder(extractor, data, config)
@@ -1364,7 +1323,9 @@ def train_and_test(config: Settings) -> Agent:
     train_reader(reader, data)
     agent = twin(untrained if config.cold_start else reader)
     train_agent(agent, data)
-    report(run_test(agent, reader, data["test"]))
+    by_length = sorted(data["test"], key=lambda example: len(example.tokens))
+    groups = [by_length[start : start + 256] for start in range(0, len(by_length), 256)]
+    report(run_test(agent, reader, groups))
     return agent
 
 
@@ -1374,15 +1335,6 @@ def new_extractor(texts: Iterable[str], config: Settings, cnn: type[WordCNN] = W
         return Encoder(*load_model(config.extractor, dtype="float32"))
     words = (cnn.split(tidy(text))[0] for text in texts)
     return cnn(vocabulary_of(words))
-
-
-def new_agent(
-    extractor: Any, labels: list[str], config: Settings, memory: Any = None, environment: Any = None
-) -> Agent:
-    if memory is None:
-        memory = Memory(extractor.width, config.memory)
-    agent = Agent(extractor, memory, labels, config, environment)
-    return agent.to(agent.config.device)
 
 
 def report(result: Figures) -> None:
@@ -1459,14 +1411,11 @@ def refusing(problem: str, remedy: str, *kinds: type[Exception]) -> Iterator[Non
 def seeded(config: Settings) -> Iterator[None]:
     """Inside, random numbers come from the seed. Afterwards the caller's generators are as they were."""
     on_cpu = config.device == "cpu"
-    before = random.getstate()
-    with torch.random.fork_rng([] if on_cpu else None, device_type=config.device):
+    with torch.random.fork_rng([] if on_cpu else None, device_type=config.device), ExitStack() as afterwards:
+        afterwards.callback(random.setstate, random.getstate())
         random.seed(config.seed)
         (torch.default_generator if on_cpu else torch).manual_seed(config.seed)
-        try:
-            yield
-        finally:
-            random.setstate(before)
+        yield
 
 
 @functools.cache

@@ -44,7 +44,7 @@ def tiny_extractor(name):
 def untrained_agent(extractor="cnn", **settings):
     """It has three labels, chunks of 4 tokens, and no dropout."""
     config = Settings(chunk_size=4, device="cpu", **settings)
-    return skim.new_agent(tiny_extractor(extractor), ["a", "b", "c"], config).eval()
+    return skim.Agent(tiny_extractor(extractor), None, ["a", "b", "c"], config).eval()
 
 
 def random_agent(extractor="cnn", **settings):
@@ -325,7 +325,7 @@ def test_the_metrics_are_averages_over_the_labels():
 def test_the_agent_learns_to_read_the_toys_clue_and_jump_to_the_room_that_it_names():
     agent = skim.train_and_test(Settings(reader_epochs=1, test_size=100))  # one epoch is enough, and saves time
     new_stories = skim.tokenised(agent, skim.toy(300, seed=9), limit=None)
-    figures = skim.run_test(agent, agent, new_stories)["agent"]
+    figures = skim.run_test(agent, agent, [new_stories])["agent"]
     assert figures["accuracy"] >= 0.98
     assert figures["chunks"] <= 2.1
     commonest = [one["path"] for one in figures["behaviour"]["paths"][:3]]

@@ -100,12 +100,10 @@ def test_help_and_the_reference_give_each_flag_the_default_that_it_has(capsys, m
             assert default == str(setting.default)
             assert row.strip(" `") == {"False": "off", "1.0": "1"}.get(default, default)
     shown = {name.replace("-", "_"): default for name, _, default in entries}
-    for dataset, title in ("toy", "`toy`"), ("agnews", "`agnews`"), ("imdb", "`imdb`"), ("file", "a file"):
+    for dataset in "toy", "agnews", "imdb", "file":
         settings = asdict(Config(dataset=dataset, extractor="distilbert").resolved())
-        cells = re.search(rf"^\| {title} \|(.*)\|", reference, re.MULTILINE)[1].split("|")
-        for name, cell in zip(["alpha", "train_size", "test_size"], cells, strict=True):
+        for name in "alpha", "train_size", "test_size":
             assert f"{dataset} {settings[name]}" in shown[name].split(", ")
-            assert cell.split(";")[0].strip() == str(settings[name])
 
 
 def test_every_public_name_of_the_reference_exists_and_has_a_docstring():

@@ -30,7 +30,7 @@ WANTED = ["/oyez/cases/*.json", "!/oyez/cases/*-t[0-9][0-9].json"]  # the second
 PARTS = ("facts_of_the_case", "question", "conclusion")
 FEWEST_CASES = 40  # of a justice
 FOLDER = "runs/court-data"
-SETTINGS: skim.Figures = dict(dataset=f"{FOLDER}/train.jsonl", test_file=f"{FOLDER}/test.jsonl", moves="any", alpha=0.1)
+SETTINGS: skim.Figures = dict(dataset=f"{FOLDER}/court.jsonl", test_file=f"{FOLDER}/test.jsonl", moves="any", alpha=0.1)
 
 
 def download(folder: str) -> None:
@@ -78,10 +78,12 @@ def make_tables() -> None:
     if not Path(FOLDER, "test.jsonl").exists():  # which is written last
         for name, rows in split(every_row()).items():
             lines = [json.dumps({"text": text, "label": label}) + "\n" for text, label in rows]
-            write_text(Path(FOLDER, f"{name}.jsonl"), "".join(lines))
+            write_text(Path(SETTINGS["dataset" if name == "train" else "test_file"]), "".join(lines))
 
 
 if __name__ == "__main__":
     with as_a_command():
         make_tables()
+    if "r2" in sys.argv:  # which has no price
+        del SETTINGS["alpha"]
     skim.main([*as_flags(SETTINGS).split(), *sys.argv[1:]])

@@ -87,10 +87,6 @@ def without_short_cut(classifier: skim.Classifier, summary: torch.Tensor) -> tor
     return (classifier.deep(summary) + classifier.direct.bias) / classifier.temperature  # the bias lifts rare labels
 
 
-def weigh_evenly(episodes: skim.Episodes) -> torch.Tensor:
-    return episodes.mask / episodes.mask.sum(1, keepdim=True)
-
-
 def without_dropout(agent: skim.Agent, *more: Any, rollout: Any = skim.rollout) -> skim.Episodes:
     agent.extractor.eval()
     return rollout(agent, *more)
@@ -116,7 +112,7 @@ DEVICES = {
     "dropout in stage 2": replacing("toy agnews", stage=2, rollout=without_dropout),
     "the maximum, for a mean": replacing("toy agnews court", Memory=earlier.MeanMemory),
     "the linear layer round the MLP": replacing("toy agnews", skim.Classifier, forward=without_short_cut),
-    "the last step's weight": replacing("toy agnews court", weigh_steps=weigh_evenly),
+    "the last step's weight": replacing("toy agnews court", LAST_SHARE=0.0),
     "word dropout": replacing("toy ohsumed", WORD_DROPOUT=0.0),
     "dropout": replacing("toy agnews", DROPOUT=0.0),
     "the words' own rate": replacing("toy ohsumed", WORD_RATE=skim.RATE),
@@ -137,7 +133,6 @@ def with_reader(task: str, seed: int, folder: str) -> skim.Experiment:
 def measure(experiment: skim.Experiment, device: Device) -> Figures:
     device.change(experiment.reader)  # of which stage 2 trains a copy
     device.change(experiment.untrained)  # or, after a cold start, of this
-    experiment.config = experiment.reader.config
     experiment.train_agent()
     examples = experiment.data["validation"]
     outcomes = skim.evaluate(experiment.agent, examples)

@@ -23,5 +23,5 @@ def paths(agent: skim.Agent) -> dict[str, list[list[int]]]:
 if __name__ == "__main__":
     torch.manual_seed(0)
     trained = skim.load(sys.argv[1])
-    untrained = skim.build_agent([text for text, _ in skim.toy(100)], trained.labels, trained.config)
+    untrained = skim.build_agent([text for text, _ in skim.toy(100)], trained.labels, skim.Config())
     Path(sys.argv[2]).write_text(json.dumps({"before": paths(untrained), "after": paths(trained)}) + "\n", "utf-8")

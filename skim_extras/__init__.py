@@ -4,6 +4,7 @@ public.py    the names that skim.py forwards here, such as skim.run
 command.py   the command line, with its further flags in settings.py
 studies/     Experiment and its branches, the rules to compare with, and the longer report
 reading/     users' files, and values from their programs
+building.py  an agent and its examples, from a user's parts and texts
 words.py     the CNN's words in every script, and the hashes by which a saved run knows words and texts
 encoders/    users' encoders, fine-tuning, and the cache on disk
 saved/       saving a run, loading one of any format, and predicting with it

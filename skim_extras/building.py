@@ -32,12 +32,14 @@ def build_agent(
             extractor = skim.new_extractor(texts, config, CNN)
         elif extractor is None:
             extractor = Pretrained(config)
-        return skim.new_agent(extractor, labels, config, memory, environment)
+        return skim.Agent(extractor, memory, labels, config, environment)
 
 
 def custom_parts(agent: Agent) -> dict[str, str]:
     """The class of each part that the settings wouldn't build. Classes go by name, which outlives a reload."""
-    extractor = CNN if agent.config.extractor == "cnn" else Pretrained
+    extractor: type = CNN if agent.config.extractor == "cnn" else Pretrained
+    if type(agent.extractor) is skim.WordCNN:  # from train_and_test. It loads as a CNN, which knows more scripts.
+        extractor = skim.WordCNN
     usual = {"extractor": extractor, "memory": skim.Memory, "environment": skim.Environment}
     actual = {"extractor": type(agent.extractor), "memory": type(agent.memory), "environment": agent.environment}
     return {part: name_of(kind) for part, kind in actual.items() if repr(kind) != repr(usual[part])}

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 import skim
-from skim import STOP, Agent, Episodes, Example, require
+from skim import STOP, Agent, Example, require
 
 from .saved.chunks import lit
 
@@ -97,6 +97,6 @@ class SkimEnv(gymnasium.Env[State, int]):
         path = position.new_tensor([[int(position), next_chunk]])
         flops = self.reader.flops(self.seen.lengths, self.seen.step).expand(1, 2)
         logits = self.logits.expand(1, 2, -1)
-        steps = Episodes(path, logits, self.logits.argmax(1), flops, skim.in_full_chunks(flops, self.reader))
+        steps = skim.episodes_of(self.reader, path, logits, flops)
         rewards = skim.thesis_rewards(steps, position.new_tensor([self.example.label]), self.reader.config)
         return rewards[0, 0].item()

@@ -1,11 +1,11 @@
 """The CNN's words in every script, and the hashes by which a saved run knows words and texts without holding them."""
 
 import functools
+import hashlib
 import re
 import unicodedata
 
 import skim
-from skim import hash_of
 
 # skim's pattern for words is written for ASCII. So it is given the text with a stand-in for every other character.
 MARK, JOINER, SPACELESS, EMOJI, HALF_A_FLAG = "μζχεφ"  # letters, so that a word runs on through a mark or a joiner
@@ -56,6 +56,10 @@ def stand_in(character: str) -> str:
         return SPACELESS if name.startswith(SPACELESS_SCRIPTS) else letter_or_digit
     is_sign = category in ("Sm", "Sc", "Co", "Cn") or character in "％＃‰"  # mathematics, money, and the unknown
     return {"’": "'", "\N{MINUS SIGN}": "-", "\u200c": JOINER, "\u200d": JOINER}.get(character, "$" if is_sign else " ")
+
+
+def hash_of(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
 
 
 def digest(text: str) -> int:

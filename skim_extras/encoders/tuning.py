@@ -107,7 +107,10 @@ def standardise(extractor: Pretrained, head: nn.Linear, lessons: list[Lesson]) -
 
 @torch.no_grad()  # these are the reader's starting weights
 def adopt(agent: Agent, head: nn.Linear) -> None:
-    """Makes the head the classifier's short cut, so that the reader starts from what fine-tuning learned."""
+    """Makes the head the classifier's short cut, so that the reader starts from what fine-tuning learned.
+
+    The head is for a mean of chunks, and the summary has their maximum. They agree on one chunk. Stage 1 adapts it.
+    """
     extractor = agent.extractor
     if "memory" in custom_parts(agent):  # only skim's own summary is known to end on a vector like a chunk's
         return

@@ -28,7 +28,7 @@ from ..saved.saving import save
 from ..settings import Config
 from . import rare, rules
 from .corpus import Corpus, digests_learned, gather
-from .outcomes import evaluate, read_whole, score
+from .outcomes import evaluate, group_by_length, read_whole, score
 from .report import majority, report, show_next
 
 STAGE_2 = {"reward", "alpha", "gamma", "baseline", "entropy", "epochs", "batch_size", "seed", "out"}
@@ -138,7 +138,8 @@ class Experiment:
         """The agent and the rules on any split. Choose settings on "validation", and test once."""
         self.require_step("agent", "train_agent")
         examples = self.data[split]
-        figures = skim.run_test(self.agent, self.reader, examples)
+        groups = [[examples[i] for i in group] for group in group_by_length(examples)]
+        figures = skim.run_test(self.agent, self.reader, groups)
         outcomes = evaluate(self.agent, examples)
         wholes = read_whole(self.reader, examples)
         on_validation = read_whole(self.reader, self.data["validation"])

@@ -35,7 +35,7 @@ def evaluate(
     # A guess leans towards a rare label. Its confidence must not, or it wouldn't be the chance of being right.
     leaning = torch.as_tensor(agent.record.get("leaning", 0.0), device=agent.config.device)
     outcomes = {}
-    for group in skim.progress_bar(skim.group_by_length(examples), "reading"):
+    for group in skim.progress_bar(group_by_length(examples), "reading"):
         texts = [examples[i].tokens for i in group]
         labels = torch.tensor([examples[i].label for i in group], device=agent.config.device)
         if paths:
@@ -51,6 +51,19 @@ def evaluate(
         for row, steps in enumerate(episodes.mask.sum(1).tolist()):
             outcomes[group[row]] = Outcome(*(table[row][:steps] for table in lists))
     return [outcomes[i] for i in range(len(examples))]
+
+
+def group_by_length(examples: list[Example], size: int = 256) -> list[list[int]]:
+    """The texts' numbers in groups of `size`, or of fewer where texts are long: a batch is padded to its longest."""
+    long = 1000  # tokens
+    lengths = [len(example.tokens) for example in examples]
+    groups: list[list[int]] = []
+    for i in sorted(range(len(lengths)), key=lengths.__getitem__):
+        most = size * long / max(long, lengths[i])
+        if not groups or len(groups[-1]) + 1 > most:
+            groups.append([])
+        groups[-1].append(i)
+    return groups
 
 
 def returns_by_ending(episodes: Episodes, labels: Tensor, config: Settings) -> Tensor:

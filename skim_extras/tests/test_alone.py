@@ -53,7 +53,7 @@ def test_alone_it_trains_the_same_weights_and_prints_the_same_figures(encoders, 
     assert "accuracy" in printed and printed in capsys.readouterr().out
 
 
-STEPS = "load_benchmark take_subsets new_extractor new_agent tokenised train_reader train_agent run_test report".split()
+STEPS = "load_benchmark take_subsets new_extractor tokenised train_reader train_agent run_test report".split()
 
 
 @pytest.mark.usefixtures("few_validation_texts")
@@ -89,7 +89,7 @@ def test_alone_a_mistake_exits_with_2_and_one_line_before_any_work():
 
 
 def test_alone_a_name_of_the_packages_says_what_is_missing(monkeypatch):
-    agent = skim.new_agent(skim.WordCNN([]), ["a", "b"], skim.Settings(device="cpu"))
+    agent = skim.Agent(skim.WordCNN([]), None, ["a", "b"], skim.Settings(device="cpu"))
     monkeypatch.setitem(sys.modules, "skim_extras", None)
     monkeypatch.setattr(skim, "extras", skim.extras.__wrapped__)  # which hasn't found it before
     with pytest.raises(AttributeError, match="no 'run'.*put skim_extras/ beside it"):

@@ -103,7 +103,7 @@ def watched_run(monkeypatch, **settings):
 
     with monkeypatch.context() as patch:
         patch.setattr(skim, "agent_objective", objective)
-        runs, built = spy(patch, skim_extras.command, "run"), spy(patch, skim, "new_agent")
+        runs, built = spy(patch, skim_extras.command, "run"), spy(patch, skim_extras.studies.experiment, "build_agent")
         for_flags = dict(dataset=write_rows("rows.csv", small_rows(84)), **SMALL) | settings
         command(*(flag_of(name) + f"={value}" * (value is not True) for name, value in for_flags.items()))
     [(_, result)], [(_, untrained)] = runs, built

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import skim
 from skim import STOP, Config
-from skim_extras.studies.outcomes import read_whole
+from skim_extras.studies.outcomes import group_by_length, read_whole
 from skim_extras.tests.helpers import (
     SMALL,
     WORDS,
@@ -161,7 +161,7 @@ def test_what_is_tested_is_the_whole_text_however_long():
 
 
 def test_a_long_text_shares_its_batch_with_few_others():
-    groups = skim.group_by_length([skim.Example("", torch.zeros(n), 0) for n in [40_000, *[50] * 300, 3000]])
+    groups = group_by_length([skim.Example("", torch.zeros(n), 0) for n in [40_000, *[50] * 300, 3000]])
     assert sorted(map(len, groups)) == [1, 45, 256] and [0] in groups
 
 
@@ -259,3 +259,14 @@ def test_the_extractor_sees_each_chunk_of_a_rollout_once_and_a_short_chunk_is_no
     full, short = torch.tensor([9, 9, 9, 9, 7, 7, 0, 0]), torch.tensor([9, 9, 9, 9, 7, 7])  # which is padded with 0
     skim.rollout(agent, [full, full, short], along([[0, 0, 1], [0, 1], [0, 1]]))
     assert sorted(lengths) == [2, 4, 4]
+
+
+def test_two_agents_that_read_one_observation_each_get_their_own_vectors_and_gradients():
+    one, other = make_agent(), make_agent(seed=1)
+    environment = skim.Environment(one.config)
+    environment.reset(random_texts(8))
+    seen = environment.step(torch.tensor([0]))
+    with torch.no_grad():
+        one.extract(seen)
+    assert_close(other.extract(seen), other.extractor(seen.tokens, seen.lengths))
+    assert one.extract(seen).requires_grad

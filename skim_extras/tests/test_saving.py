@@ -136,3 +136,9 @@ def test_where_the_file_system_has_no_locks_a_run_still_gets_one_folder_to_itsel
         claims.claim_folder(str(first), "toy")
     claims.release(first, claim)
     assert os.listdir(first) == []
+
+
+def test_an_agent_of_the_script_alone_can_be_saved_and_loaded():
+    agent = skim.train_and_test(skim.Settings(train_size=32, test_size=2, reader_epochs=1, epochs=1))
+    skim.save(agent, "run")
+    assert skim.load("run").explain("A noise in the attic!") == agent.explain("A noise in the attic!")

@@ -25,7 +25,7 @@ Departures from the thesis, to read after part 6. Each has its reason by its cod
 1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
 2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
 3. A bonus, which fades, keeps each choice undecided early in training.
-4. The classifier learns by cross-entropy, with dropout of words and of vectors. Its confidence is then calibrated.
+4. The classifier learns by cross-entropy, and is then calibrated. Words and vectors have dropout, often in both stages.
 5. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
 6. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
 7. Each feature's maximum goes round the LSTM, and a linear layer round the classifier's MLP.
@@ -56,7 +56,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from importlib.util import find_spec
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -740,18 +739,18 @@ def train_reader(reader: Agent, data: Data) -> list[Figures]:
 
 
 def train_agent(agent: Agent, data: Data, objective: Objective | None = None) -> list[Figures]:
-    """Stage 2: the policies learn, by REINFORCE, where to read and when to stop. Gives each epoch's figures.
-
-    After a warm start the reader learns no more, but keeps its dropout. Without that it would be sure of its own
-    training texts after one chunk, and the policies would learn a way of reading that suits no other text.
-    """
-    rates: Rates = {agent: RATE}  # after a cold start everything learns
-    if not agent.config.cold_start:  # and after a warm one the policies do, with any part that you add to Agent
-        reader = [agent.extractor, agent.memory, agent.classifier_policy]
-        rates = {agent: POLICY_RATE} | dict.fromkeys(reader, 0.0)
-        if len(data["train"]) > POLICY_TEXTS:
-            data = data | {"train": random.Random(0).sample(data["train"], POLICY_TEXTS)}
-    return fit(agent, data, objective or agent_objective, rates, agent.config.epochs, "agent")
+    """Stage 2: the policies learn, by REINFORCE, where to read and when to stop. Gives each epoch's figures."""
+    objective = objective or agent_objective
+    if agent.config.cold_start:  # everything learns now
+        return fit(agent, data, objective, {agent: RATE}, agent.config.epochs, "agent")
+    reader = [agent.extractor, agent.memory, agent.classifier_policy]
+    rates = {agent: POLICY_RATE} | dict.fromkeys(reader, 0.0)  # all else learns, such as a part that you add to Agent
+    if len(data["train"]) > POLICY_TEXTS:
+        data = data | {"train": random.Random(0).sample(data["train"], POLICY_TEXTS)}
+    # A reader that has memorised its texts is sure of them too soon, and misleads the policies. Dropout undoes that.
+    seen = validate(agent, data["train"][:MAX_VALIDATION], reader_objective)["accuracy"]
+    unseen = validate(agent, data["validation"], reader_objective)["accuracy"]
+    return fit(agent, data, objective, rates, agent.config.epochs, "agent", noisy=seen > unseen)
 
 
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed: float) -> Verdict:
@@ -807,6 +806,7 @@ def fit(
     epochs: int | None,
     stage: str,  # a name, for the figures
     repeats: int = EPISODES,  # episodes for each training text
+    noisy: bool = False,  # whether the parts that aren't learning have dropout too
 ) -> list[Figures]:
     """The one loop. It trains for `epochs` or until validation stalls, and keeps the trained weights that did best."""
     require(epochs is None or epochs > 0, "training needs one epoch at least")
@@ -816,14 +816,16 @@ def fit(
     means = {weights: mean for weights, mean in pairs if weights.requires_grad}
     agent.train()
     for part in agent.children():
-        part.train(agent in rates or part in rates)  # the others have no dropout
+        part.train(noisy or rates.get(part, rates.get(agent, 0)) > 0)
 
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates, as are the next three
     interval = max(25, epoch_length // 4, len(data["validation"]) // 16)  # between validations
     exploring = epochs * epoch_length if epochs else EXPLORING
     patience = math.inf if epochs else max(PATIENCE, epoch_length)
     history: list[Figures] = []  # an entry for each epoch
-    curve = [{"stage": stage, "update": 0} | validate(average, data, objective)]  # and for each validation
+    curve = [
+        {"stage": stage, "update": 0} | validate(average, data["validation"], objective)
+    ]  # and for each validation
     best: Figures = {"return": -math.inf}
     updates = 0
     settled = EXPLORING if repeats > 1 and not epochs else 0  # while policies explore, a good return is only luck
@@ -843,7 +845,7 @@ def fit(
 
                 to_come = -updates % epoch_length  # in this epoch
                 if to_come % interval == 0:
-                    figures = validate(average, data, objective)
+                    figures = validate(average, data["validation"], objective)
                     curve.append({"stage": stage, "update": updates} | figures)
                     bar.set_postfix_str(f"return {figures['return']:.3f}", refresh=False)
                     if updates >= settled and figures["return"] >= best["return"]:
@@ -1166,10 +1168,10 @@ def play(agent: Agent, batched: Iterable[tuple[list[Tensor], Tensor]], objective
     return played
 
 
-def validate(agent: Agent, data: Data, objective: Objective) -> Figures:
+def validate(agent: Agent, examples: list[Example], objective: Objective) -> Figures:
     config = replace(agent.config, batch_size=256)
     with seeded(config):  # so that each validation has the same batches
-        return summarise(play(agent, batches(data["validation"], config), objective))
+        return summarise(play(agent, batches(examples, config), objective))
 
 
 def run_test(agent: Agent, reader: Agent, groups: list[list[Example]]) -> Figures:
@@ -1241,11 +1243,10 @@ def load_benchmark(config: Settings) -> dict[str, Rows]:
         return {"train": toy(20_000), "validation": toy(1000, seed=1), "test": toy(5000, seed=2)}
     import datasets  # slow to import, and the toy doesn't need it
 
-    datasets.disable_progress_bars()
     source = BENCHMARKS[config.dataset]
     with refusing(f"can't load {config.data_dir or source}", "point --data-dir at a copy, or try --dataset toy"):
         if config.data_dir:
-            source = str(Path(config.data_dir, config.dataset).expanduser().resolve(strict=True))
+            source = os.path.realpath(os.path.expanduser(f"{config.data_dir}/{config.dataset}"), strict=True)
         loaded = datasets.load_dataset(source)
         names = loaded["train"].features["label"].names
 

@@ -109,7 +109,7 @@ DEVICES = {
     "the prior": replacing("toy agnews court verdicts", stage=2, prior=even_odds),
     "the end at the last chunk": replacing("toy agnews", skim.Environment, stage=2, is_unfinished=never_finished),
     "the stop policy's narrow view": Device("toy agnews", change=widen_stop_view),
-    "dropout in stage 2": replacing("toy agnews", stage=2, rollout=without_dropout),
+    "dropout in stage 2": replacing("agnews", stage=2, rollout=without_dropout),
     "the maximum, for a mean": replacing("toy agnews court", Memory=earlier.MeanMemory),
     "the linear layer round the MLP": replacing("toy agnews", skim.Classifier, forward=without_short_cut),
     "the last step's weight": replacing("toy agnews court", LAST_SHARE=0.0),

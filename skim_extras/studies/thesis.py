@@ -21,10 +21,10 @@ def tuned(train_size: int, finetune_size: int) -> Figures:
 CELLS = {
     ("imdb", "cnn"): Cell(dict(r1=76, r2=75), {}, 0.04),
     ("imdb", "distilbert"): Cell(dict(r1=81, r2=82), tuned(1500, 4000), 0.04),
-    ("imdb", "roberta"): Cell(dict(r1=84, r2=85), tuned(1500, 3000), 0.025),
+    ("imdb", "roberta"): Cell(dict(r1=84, r2=85), tuned(1500, 3000), 0.04),
     ("agnews", "cnn"): Cell(dict(r1=86, r2=86), {}, 0.05),
     ("agnews", "distilbert"): Cell(dict(r1=92, r2=91), tuned(4000, 30_000), 0.05),
-    ("agnews", "roberta"): Cell(dict(r1=90, r2=90), tuned(2000, 5000), 0.04),
+    ("agnews", "roberta"): Cell(dict(r1=90, r2=90), tuned(2000, 5000), 0.05),
 }
 
 

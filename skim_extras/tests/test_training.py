@@ -201,16 +201,22 @@ def test_a_module_or_a_bare_parameter_that_is_added_to_the_agent_learns_in_stage
 
 
 @pytest.mark.parametrize("extractor", ["cnn", "distilbert"])
-def test_stage_2_has_dropout_in_every_update_and_in_no_validation_and_none_is_left_on(encoders, extractor):
+@pytest.mark.parametrize("has_memorised", [True, False])
+def test_stage_2_has_dropout_only_for_a_reader_that_has_memorised_and_never_in_validation(
+    encoders, extractor, has_memorised
+):
     agent, lost = make_agent(extractor=encoders[extractor], epochs=2, memory="none"), []
+    agent.classifier_policy.direct.bias.data[0] = 1000  # so it always names label 0
+    own = [skim.Example("", text, 0) for text in random_texts(*[8] * 20)]
+    data = {"train": own, "validation": [example._replace(label=int(has_memorised)) for example in own]}
 
     def objective(network, texts, labels, elapsed):
         loss, returns, episodes = skim.agent_objective(network, texts, labels, elapsed)
         lost.append((episodes.states[:, 0, :-4] == 0).float().mean().item())  # the share of the first vectors
         return loss, returns, episodes
 
-    parts_that_learn_in_stage_2(agent, objective)
-    assert lost == [0, pytest.approx(0.5, abs=0.15)] * 2 + [0]
+    skim.train_agent(agent, data, objective)
+    assert lost == [0, pytest.approx(0.5, abs=0.15) if has_memorised else 0] * 2 + [0]
     assert not any(part.training for part in agent.modules())
 
 

@@ -18,6 +18,8 @@ Runs = list[dict[str, Any]]
 NAMES = {
     "toy": "the toy",
     court.SETTINGS["dataset"]: "Court",
+    "court": "court",
+    "verdicts": "the verdicts",
     "imdb": "IMDB",
     "agnews": "AG News",
     "cnn": "CNN",

@@ -125,12 +125,13 @@ def device_cell(runs: Runs, usual: Runs) -> str:
 
 
 def devices(results: Results) -> str:
-    tasks = [results.files[f"devices-{task}"] for task in plan.DEVICE_TASKS]
+    tasks = {task: results.files[name] for task in plan.DEVICE_TASKS if (name := f"devices-{task}") in results.files}
     rows = []
-    for name in dict.fromkeys(name for task in tasks for name in task):
-        cells = [device_cell(task[name], task["everything on"]) if name in task else "" for task in tasks]
+    for name in dict.fromkeys(name for runs in tasks.values() for name in runs):
+        cells = [device_cell(runs[name], runs["everything on"]) if name in runs else "" for runs in tasks.values()]
         rows.append([name, *cells])
-    return table("switched off|toy|AG News|court|OHSUMED|verdicts", rows).replace("everything on", "nothing")
+    header = [f"{title(task)}, {len(runs['everything on'])} seeds" for task, runs in tasks.items()]
+    return table("|".join(["switched off", *header]), rows).replace("everything on", "nothing")
 
 
 def own_files(results: Results) -> str:

@@ -117,7 +117,7 @@ DEVICES = {
     "dropout": replacing("toy agnews", DROPOUT=0.0),
     "the words' own rate": replacing("toy ohsumed", WORD_RATE=skim.RATE),
     "repeats of rare labels": replacing("ohsumed", rare, copies_of_labels=lambda examples: {}),
-    "calibration": replacing("toy agnews", TEMPERATURES=[1.0]),
+    "calibration": replacing("agnews", TEMPERATURES=[1.0]),  # on the toy the best temperature is often 1
     "the running mean of the weights": replacing("toy agnews", draw_towards=copy_weights),
 }
 

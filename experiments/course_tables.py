@@ -37,13 +37,11 @@ def coursework_hard(results: Results) -> str:
             [
                 name,
                 f"**{fmean(returns):.2f} ± {stdev(returns):.2f}**",
-                ", ".join(f"{value:.2f}" for value in returns),
                 f"{percent(runs, 'accuracy')} @ {mean(runs, 'chunks'):.2f}",
                 ", ".join(map(thousands_to_good, runs)),
-                f"{sum(values(runs, 'cpu_seconds')):.0f}",
             ]
         )
-    header = f"assignment: method|return|each seed|accuracy|thousands of episodes to {GOOD_RETURN}|CPU seconds, in all"
+    header = f"assignment: method|return|accuracy|thousands of episodes to {GOOD_RETURN}"
     return table(header, rows)
 
 

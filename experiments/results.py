@@ -18,8 +18,6 @@ Runs = list[dict[str, Any]]
 NAMES = {
     "toy": "the toy",
     court.SETTINGS["dataset"]: "Court",
-    "court": "court",
-    "verdicts": "the verdicts",
     "imdb": "IMDB",
     "agnews": "AG News",
     "cnn": "CNN",
@@ -91,7 +89,7 @@ def each_seed(runs: Runs) -> str:
 
 
 def title(*parts: str) -> str:
-    return ", ".join(NAMES.get(part, part.upper()) for part in parts)
+    return ", ".join(NAMES.get(part, part.capitalize()) for part in parts)
 
 
 def table(header: str, rows: Iterable[Iterable[Any]]) -> str:

@@ -180,4 +180,4 @@ def test_the_notebook_runs_in_a_real_kernel_from_a_folder_above_the_project(tmp_
     nbclient.execute(notebook, cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("A noise in the attic! ... fox" in output.get("text", "") for output in outputs)
-    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 3

@@ -22,10 +22,10 @@ D, H, S and P the widths of a chunk's vector, the memory's summary, the policies
 
 Departures from the thesis, to read after part 6. Each has its reason by its code, and docs/training.md its worth.
 `--cold-start --baseline none --entropy 0` undoes the first three, though each text still gets four episodes.
-1. A warm start: the agent first learns to classify, after every chunk and most of all the last, and then where to read.
+1. A warm start: the agent first learns to classify after every chunk, and then where to read.
 2. A baseline: each episode is judged against the three others on its text, which makes the gradient less noisy.
 3. A bonus, which fades, keeps each choice undecided early in training.
-4. The classifier learns by cross-entropy, and is then calibrated. Words and vectors have dropout, often in both stages.
+4. The classifier learns by cross-entropy, and is then calibrated. While the CNN learns, it has word dropout.
 5. Batches train with Adam, at a constant 0.001. With a warm start the policies get 0.002, and words 0.03.
 6. A stage ends when validation stalls. It keeps the running mean of the weights that did best there.
 7. Each feature's maximum goes round the LSTM, and a linear layer round the classifier's MLP.
@@ -719,12 +719,11 @@ Rates = dict[nn.Module, float]  # the parts to train, each with its learning rat
 RATE = 1e-3
 POLICY_RATE = 2e-3
 WORD_RATE = 3e-2  # a word is in few batches, so its embedding needs long steps
-LAST_SHARE = 0.5  # of the reader's loss: in a long text most guesses come before the evidence, and can only memorise
 POLICY_TEXTS = 10_000  # at most, since the policies have little to learn
 EXPLORING = 300  # updates over which the bonus fades, unless --epochs says how many there will be
 PATIENCE = 300  # updates without a gain on validation, after which a stage ends
 GAIN = 0.002  # the least rise in the return on validation that counts as one
-TEMPERATURES = [2 ** (k / 4) for k in range(-4, 17)]  # from a half to 16
+TEMPERATURES = [2 ** (k / 4) for k in range(-16, 17)]  # from a sixteenth to 16
 
 
 def train_reader(reader: Agent, data: Data) -> list[Figures]:
@@ -747,10 +746,7 @@ def train_agent(agent: Agent, data: Data, objective: Objective | None = None) ->
     rates = {agent: POLICY_RATE} | dict.fromkeys(reader, 0.0)  # all else learns, such as a part that you add to Agent
     if len(data["train"]) > POLICY_TEXTS:
         data = data | {"train": random.Random(0).sample(data["train"], POLICY_TEXTS)}
-    # A reader that has memorised its texts is sure of them too soon, and misleads the policies. Dropout undoes that.
-    seen = validate(agent, data["train"][:MAX_VALIDATION], reader_objective)["accuracy"]
-    unseen = validate(agent, data["validation"], reader_objective)["accuracy"]
-    return fit(agent, data, objective, rates, agent.config.epochs, "agent", noisy=seen > unseen)
+    return fit(agent, data, objective, rates, agent.config.epochs, "agent")
 
 
 def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed: float) -> Verdict:
@@ -759,8 +755,7 @@ def reader_objective(reader: Agent, texts: list[Tensor], labels: Tensor, elapsed
     if reader.training and reader.config.moves == "any":  # the agent may come to the chunks in any order
         paths = [random.sample(path, len(path)) for path in paths]
     episodes = follow(reader, texts, paths)  # a rollout with no decisions
-    evenly = episodes.mask / episodes.mask.sum(1, keepdim=True)
-    shares = (1 - LAST_SHARE) * evenly + LAST_SHARE * episodes.last  # (B, T)
+    shares = episodes.mask / episodes.mask.sum(1, keepdim=True)  # (B, T) a long text counts for no more than a short
     loss = (shares * episodes.cross_entropy(labels)).sum(1).mean()
     right = episodes.logits.argmax(2) == labels[:, None]
     return loss, (shares * right).sum(1), episodes
@@ -806,7 +801,6 @@ def fit(
     epochs: int | None,
     stage: str,  # a name, for the figures
     repeats: int = EPISODES,  # episodes for each training text
-    noisy: bool = False,  # whether the parts that aren't learning have dropout too
 ) -> list[Figures]:
     """The one loop. It trains for `epochs` or until validation stalls, and keeps the trained weights that did best."""
     require(epochs is None or epochs > 0, "training needs one epoch at least")
@@ -815,24 +809,24 @@ def fit(
     pairs = zip(agent.parameters(), average.parameters())
     means = {weights: mean for weights, mean in pairs if weights.requires_grad}
     agent.train()
-    for part in agent.children():
-        part.train(noisy or rates.get(part, rates.get(agent, 0)) > 0)
+    for part in agent.children():  # only those that learn have dropout
+        part.train(rates.get(part, rates.get(agent, 0)) > 0)
 
     epoch_length = math.ceil(len(data["train"]) / agent.config.batch_size)  # in updates, as are the next three
     interval = max(25, epoch_length // 4, len(data["validation"]) // 16)  # between validations
     exploring = epochs * epoch_length if epochs else EXPLORING
     patience = math.inf if epochs else max(PATIENCE, epoch_length)
     history: list[Figures] = []  # an entry for each epoch
-    curve = [
-        {"stage": stage, "update": 0} | validate(average, data["validation"], objective)
-    ]  # and for each validation
+    figures = validate(average, data["validation"], objective)
+    curve = [{"stage": stage, "update": 0} | figures]  # and for each validation
     best: Figures = {"return": -math.inf}
     updates = 0
     settled = EXPLORING if repeats > 1 and not epochs else 0  # while policies explore, a good return is only luck
     last_gain = settled
+    has_stalled = False
 
     with seeded(agent.config), progress_bar(desc=stage) as bar:
-        while len(history) != epochs and updates - last_gain < patience:
+        while len(history) != epochs and not has_stalled:
             played: Tally = defaultdict(list)
             for texts, labels in batches(data["train"], agent.config, repeats):
                 elapsed = min(1, updates / exploring)
@@ -853,6 +847,9 @@ def fit(
                             last_gain = updates
                         best = curve[-1]
                         kept = {weights: mean.clone() for weights, mean in means.items()}
+                    has_stalled = updates - last_gain >= patience
+                    if has_stalled:
+                        break
             epoch = {"stage": stage, "epoch": len(history) + 1}
             history.append(epoch | {"train": summarise(played), "validation": figures})
 
@@ -958,7 +955,6 @@ def twin(agent: Agent) -> Agent:
 ENCODERS = {"distilbert": "distilbert/distilbert-base-uncased", "roberta": "FacebookAI/roberta-base"}
 VOCABULARY = 20_000  # words that the CNN knows, at most
 WORD_DROPOUT = 0.4  # the share of words that the CNN takes for unknown ones, in training
-DROPOUT = 0.5  # and the share of a chunk's vector that is lost, with any extractor
 WORD = re.compile(  # what the CNN takes for a word. A sentence's ordinary punctuation is none.
     r"""  \d+ (?:[-.,:/]\d+)+           # a number in parts: 3.5, 10:30
         | [A-Za-z]{1,2}- (?![\w-])      # a grade: A-
@@ -1001,8 +997,7 @@ class WordCNN(nn.Module):
         matches = self.convolution(words.mT)  # (b, D, L) with no ReLU, behind which a filter can die
         matches = matches.masked_fill(~real[:, None], NEVER)
         best = matches.max(2).values
-        best = best * (lengths[:, None] > 0)  # an empty text has no match
-        return F.dropout(best, DROPOUT, self.training)
+        return best * (lengths[:, None] > 0)  # an empty text has no match
 
     def flops(self, lengths: Tensor) -> Tensor:
         return 2 * lengths * self.convolution.weight.numel()
@@ -1037,8 +1032,7 @@ class Encoder(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         chunks = [tuple(ids[:n]) for ids, n in zip(tokens.tolist(), lengths.tolist())]
         vectors = self.look_up(chunks).to(tokens.device)
-        standardised = (vectors - self.mean) / self.std
-        return F.dropout(standardised, DROPOUT, self.training)
+        return (vectors - self.mean) / self.std
 
     def flops(self, lengths: Tensor) -> Tensor:
         shape = self.encoder.config
@@ -1115,7 +1109,7 @@ def prepare_encoder(extractor: Encoder, data: Data, config: Settings) -> None:
 
 
 def matrix_flops(*modules: nn.Module) -> int:
-    weights = nn.ModuleList(modules).parameters()
+    weights = [one for module in modules for one in module.parameters()]
     return sum(2 * matrix.numel() for matrix in weights if matrix.dim() > 1)
 
 

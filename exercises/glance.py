@@ -190,7 +190,7 @@ def train_tally(agent: Glancer, data: skim.Data) -> None:
 
 
 def train_policies(agent: Glancer, data: skim.Data) -> None:
-    """Stage 2, on the same texts. A tally is too small to memorise thousands of them, so it needs no dropout."""
+    """Stage 2, on the same texts. A tally is too small to memorise thousands of them."""
     rates: dict[nn.Module, float] = {agent.stop_policy: POLICY_RATE, agent.next_policy: POLICY_RATE}
     epochs = agent.config.epochs or math.ceil(UPDATES * agent.config.batch_size / len(data["train"]))
     # A few hundred texts hold too few of the bag's mistakes to choose weights by: reading nothing can look best.

@@ -87,11 +87,6 @@ def without_short_cut(classifier: skim.Classifier, summary: torch.Tensor) -> tor
     return (classifier.deep(summary) + classifier.direct.bias) / classifier.temperature  # the bias lifts rare labels
 
 
-def without_dropout(agent: skim.Agent, *more: Any, rollout: Any = skim.rollout) -> skim.Episodes:
-    agent.extractor.eval()
-    return rollout(agent, *more)
-
-
 def never_finished(environment: skim.Environment, rows: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
     return torch.ones_like(rows, dtype=torch.bool)
 
@@ -101,24 +96,22 @@ def even_odds(seen: skim.Observation, prior: Any = skim.prior) -> torch.Tensor:
 
 
 # Each is tried on the toy and AG News, where it does anything. One that gains nothing there is tried on more.
+EVERYWHERE = "toy agnews ohsumed verdicts"
 DEVICES = {
     EVERYTHING: Device(" ".join(TASKS)),
     "the warm start": with_settings("toy agnews", cold_start=True),
     "the baseline": with_settings("toy agnews", baseline="none"),
     "the bonus": with_settings("toy agnews", entropy=0.0),
     "the prior": replacing("toy agnews court verdicts", stage=2, prior=even_odds),
-    "the end at the last chunk": replacing("toy agnews", skim.Environment, stage=2, is_unfinished=never_finished),
-    "the stop policy's narrow view": Device("toy agnews", change=widen_stop_view),
-    "dropout in stage 2": replacing("agnews", stage=2, rollout=without_dropout),
+    "the end at the last chunk": replacing(EVERYWHERE, skim.Environment, stage=2, is_unfinished=never_finished),
+    "the stop policy's narrow view": Device(EVERYWHERE, change=widen_stop_view),
     "the maximum, for a mean": replacing("toy agnews court", Memory=earlier.MeanMemory),
-    "the linear layer round the MLP": replacing("toy agnews", skim.Classifier, forward=without_short_cut),
-    "the last step's weight": replacing("toy agnews court", LAST_SHARE=0.0),
+    "the linear layer round the MLP": replacing("toy agnews ohsumed", skim.Classifier, forward=without_short_cut),
     "word dropout": replacing("toy ohsumed", WORD_DROPOUT=0.0),
-    "dropout": replacing("toy agnews", DROPOUT=0.0),
-    "the words' own rate": replacing("toy ohsumed", WORD_RATE=skim.RATE),
+    "the words' own rate": replacing("toy", WORD_RATE=skim.RATE),
     "repeats of rare labels": replacing("ohsumed", rare, copies_of_labels=lambda examples: {}),
     "calibration": replacing("agnews", TEMPERATURES=[1.0]),  # on the toy the best temperature is often 1
-    "the running mean of the weights": replacing("toy agnews", draw_towards=copy_weights),
+    "the running mean of the weights": replacing("toy agnews ohsumed", draw_towards=copy_weights),
 }
 
 

@@ -120,7 +120,7 @@ def extras(work: Path) -> dict[str, Extra]:
     systems = {
         f"{name}-s{seed}": Extra([f"exercises/{script}", "--dataset", dataset, "--seed", str(seed), "--out"])
         for name, (script, dataset) in plan.SYSTEMS.items()
-        for seed in plan.SEEDS
+        for seed in plan.SYSTEM_SEEDS
     }
     return systems | {
         "tfidf": Extra(["experiments/tfidf.py"]),
@@ -128,7 +128,7 @@ def extras(work: Path) -> dict[str, Extra]:
         **{f"devices-{task}": Extra(["experiments/devices.py", task]) for task in plan.DEVICE_TASKS},
         "traces": Extra(["experiments/traces.py", work / "court-s0"], ["court-s0"]),
         "toy_paths": Extra(["experiments/toy_paths.py", work / "toy-s0"], ["toy-s0"]),
-        plan.GLANCE: Extra(["exercises/glance.py", *plan.GLANCE_FLAGS, "--out"]),
+        plan.GLANCE: Extra(["exercises/glance.py", "--out"]),
         "benchmark": Extra(["experiments/benchmark.py", work, "--out"], [plan.SPEED, plan.GLANCE]),
         "coursework": Extra(["exercises/course.py", "curves"]),
         "coursework_hard": Extra(["exercises/course.py", "curves", "--hard"]),

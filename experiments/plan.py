@@ -10,6 +10,7 @@ from skim_extras.studies.thesis import settings_to_reach
 Plan = dict[str, dict[str, Any]]
 
 SEEDS = (0, 1, 2)
+SYSTEM_SEEDS = (0, 1, 2, 3)  # of assignments 9 to 13
 DATASETS, EXTRACTORS, REWARDS = ("imdb", "agnews"), ("cnn", "distilbert", "roberta"), ("r1", "r2")
 CELLS = list(product(DATASETS, EXTRACTORS, REWARDS))
 TEST_SIZE = 4000
@@ -18,8 +19,8 @@ CARD: dict[str, Any] = dict(dataset="agnews", extractor="distilbert", test_size=
 PRICES = (0.003, 0.02, 0.5)  # for the card's command, beside its default
 PLAIN: dict[str, Any] = dict(cold_start=True, baseline="none", entropy=0.0)  # REINFORCE as the thesis has it
 FREE: dict[str, Any] = dict(dataset="imdb", moves="any", max_tokens=4000)  # 4,000 tokens is longer than any review
-SPEED, GLANCE = "imdb-roberta-r1-s0", "glance-s0"  # the agents that are timed, which share a fine-tuned encoder
-GLANCE_FLAGS = "--train-size 1500 --finetune-size 3000 --test-size 1000 --chunk-size 20 --max-tokens 400".split()
+TUNED = FREE | dict(extractor="roberta", finetune=True, finetune_size=7000, train_size=2500, chunk_size=40)
+SPEED, GLANCE = "free-roberta-s0", "glance-s0"  # the agents that are timed, which share a fine-tuned encoder
 DEVICE_TASKS = ("toy", "agnews", "court", "ohsumed", "verdicts")  # of devices.py
 SYSTEMS = {  # assignments 9 to 13, each with its file in exercises/ and its dataset
     "summarise": ("a9_summarise.py", "headlines"),
@@ -59,4 +60,5 @@ def full() -> Plan:
     for seed in SEEDS:
         plan[f"imdb-cnn-r1-s{seed}"] = plan["imdb-cnn-r1-s0"] | dict(seed=seed)
         plan[f"free-cnn-s{seed}"] = FREE | dict(test_size=TEST_SIZE, alpha=0.043, seed=seed)  # for about 4 chunks
+        plan[f"free-roberta-s{seed}"] = TUNED | dict(test_size=TEST_SIZE, alpha=0.045, seed=seed)
     return plan

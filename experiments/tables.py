@@ -10,8 +10,8 @@ from results import Results, Runs, accuracy, chunks, command, each_seed, mean, p
 
 from skim_extras.studies import thesis
 
-HEADLINES = ("court", "card", "agnews-distilbert-r1", "imdb-roberta-r1")
-AGAINST_RULES = ("court", "card", "imdb-cnn-r1", "free-cnn")
+HEADLINES = ("court", "card", "agnews-distilbert-r1", "free-roberta")
+AGAINST_RULES = ("court", "card", "imdb-cnn-r1", "free-cnn", "free-roberta")
 RULES = ("first", "spread", "confidence", "backwards", "fitted")
 LEAST_GAP = 0.002  # in the return. On the toy the seeds agree so well that any rounding is beyond their noise.
 ABLATIONS = {

@@ -146,8 +146,6 @@ def test_each_device_is_really_switched_off_and_on_again(tmp_path, monkeypatch):
     task = dict(dataset=str(tmp_path / "rows.csv"), chunk_size=2, reader_epochs=2, epochs=1)
     monkeypatch.setattr(devices, "TASKS", {"ohsumed": task})
     monkeypatch.setattr(plan, "SEEDS", (0,))
-    fit = skim.fit  # so brief a reader memorises nothing, and stage 2 would have no dropout to switch off
-    monkeypatch.setattr(skim, "fit", lambda *given, **named: fit(*given, **named | {"noisy": True}))
     monkeypatch.setitem(devices.DEVICES, "nothing at all", devices.Device("ohsumed", is_felt_by_reader=True))
     with pytest.raises(SystemExit, match="switching off nothing at all changed nothing"):  # so the rest were undone
         devices.main("ohsumed", tmp_path / "out.json", list(devices.DEVICES)[1:])

@@ -101,7 +101,7 @@ def has_known_word(agent: Agent, example: Example) -> bool:
     unknown = None  # the token for any other word, if the extractor is known to have one
     if skim.is_encoder(extractor):
         unknown = extractor.tokenizer.unk_token_id
-    elif isinstance(extractor, skim.WordCNN):
+    elif "WordCNN" in [kind.__name__ for kind in type(extractor).__mro__]:  # isinstance would fail after a reload
         unknown = 0
     return any(token != unknown for token in example.tokens.tolist())
 

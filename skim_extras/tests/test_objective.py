@@ -109,7 +109,7 @@ def test_the_reader_learns_after_every_chunk_in_order_or_with_free_moves_in_any(
     logits = [row[: len(path)] for row, path in zip(episodes.logits, paths)]
     errors = [-steps.log_softmax(1)[:, 1] for steps in logits]
     hits = [(steps.argmax(1) == 1).float() for steps in logits]
-    assert_close(loss, sum(steps.mean() + steps[-1] for steps in errors) / 2 / 40)  # half is the last step's
-    assert_close(returns, torch.stack([(steps.mean() + steps[-1]) / 2 for steps in hits]))
+    assert_close(loss, sum(steps.mean() for steps in errors) / 40)
+    assert_close(returns, torch.stack([steps.mean() for steps in hits]))
     assert list(map(sorted, paths)) == [[0, 1, 2, 3, 4, 5], [0, 1]] * 20
     assert (paths == list(map(sorted, paths))) == (moves == "forward" or not training)

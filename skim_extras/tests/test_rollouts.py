@@ -243,14 +243,13 @@ def test_a_free_opening_move_counts_in_the_first_steps_entropy_and_bonus():
 # ---- One vector for each chunk -----------------------------------------------------------------------------------
 
 
-@pytest.mark.parametrize("extractor", ["cnn", "distilbert"])
-def test_dropout_is_drawn_once_for_a_chunk_in_a_rollout_so_a_reread_gains_nothing_by_it(encoders, extractor):
-    agent = make_agent(extractor=encoders[extractor], memory="none").train()
+def test_dropout_is_drawn_once_for_a_chunk_in_a_rollout_so_a_reread_gains_nothing_by_it():
+    agent = make_agent(memory="none").train()
     texts, paths = random_texts(12) * 2, [[0, 0, 1], [0, 1, 2]]
     one, again = (skim.rollout(agent, texts, along(paths)).states[:, :, :-4] for _ in range(2))  # the vectors
     assert torch.equal(one[0, 0], one[0, 1]) and torch.equal(one[0, 0], one[1, 0])
     assert torch.equal(one[0, 2], one[1, 1]) and not torch.equal(one[1, 0], one[1, 1])
-    assert (one == 0).any() and not torch.equal(one[0, 0], again[0, 0])  # the next rollout draws anew
+    assert not torch.equal(one, again)  # the next rollout draws anew
 
 
 def test_the_extractor_sees_each_chunk_of_a_rollout_once_and_a_short_chunk_is_not_a_full_one():

@@ -115,6 +115,7 @@ def test_an_agent_made_before_skim_was_reloaded_is_saved_whole(encoders, extract
             step()
         assert torch.load("run/model.pt")["custom"] == {}
         assert skim.load("run").explain("w1 w2 a") == experiment.agent.explain("w1 w2 a")
+        assert experiment.agent.predict(["zzz"])[0]["label"] is None  # it still knows an unknown word for one
     finally:
         vars(skim).update(before)  # other tests hold its classes
 

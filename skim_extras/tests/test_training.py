@@ -63,6 +63,21 @@ def test_with_no_epochs_given_training_ends_when_validation_stalls(rises, update
     assert len(history) == updates
 
 
+def test_a_stage_ends_at_the_validation_that_finds_it_stalled_even_within_an_epoch():
+    agent = make_agent(batch_size=1)
+    examples = [skim.Example("", *random_texts(4), 0)] * 400
+    returns = itertools.chain([0.0], itertools.repeat(1.0))  # the only gain is at the first check, of update 100
+
+    def objective(network, texts, labels, elapsed):
+        loss = network.classifier_policy.direct.bias.sum()
+        return loss, torch.tensor([0.0 if network.training else next(returns)]), episodes
+
+    episodes = skim.follow(agent, [examples[0].tokens], [[0]])
+    history = skim.fit(agent, {"train": examples, "validation": examples[:1]}, objective, {agent: 0.01}, None, "x", 1)
+    assert [point["update"] for point in agent.curve] == [0, 100, 200, 300, 400, 500]  # an epoch after that gain
+    assert [entry["epoch"] for entry in history] == [1, 2]
+
+
 def test_by_default_fit_compares_episodes_of_one_text_and_never_those_of_two():
     agent, batches = make_agent(), []
     examples = skim.to_examples(agent, small_rows(7))
@@ -129,7 +144,7 @@ def test_a_run_leaves_the_callers_random_numbers_alone_and_does_not_depend_on_th
 
 
 @pytest.mark.parametrize("extractor", ["cnn", "distilbert"])
-def test_the_reader_has_dropout_in_every_update_and_in_no_validation(encoders, extractor):
+def test_the_extractor_is_in_training_mode_for_every_update_and_for_no_validation(encoders, extractor):
     agent, modes = make_agent(extractor=encoders[extractor]), []
     examples = skim.to_examples(agent, small_rows(20))
 
@@ -151,6 +166,17 @@ def test_calibration_makes_the_reader_as_sure_as_it_is_right_and_no_surer_than_f
     skim.calibrate(reader, examples)
     [outcome] = read_whole(reader, examples[:1])
     assert outcome.guesses == [0] and outcome.confidences == pytest.approx([sure], abs=0.02)  # 0.87 is 0.8 + 0.2 / 3
+
+
+def test_calibration_also_emboldens_a_reader_that_is_right_but_has_hardly_begun_to_learn():
+    reader, [text] = make_agent(), random_texts(4)
+    for weights in reader.classifier_policy.parameters():
+        weights.data.zero_()
+    reader.classifier_policy.direct.bias.data = torch.tensor([0.8, 0.1, 0.1]).log() / 8  # 39% sure
+    examples = [skim.Example("", text, label) for label in [0] * 800 + [1, 2] * 100]
+    skim.calibrate(reader, examples)
+    [outcome] = read_whole(reader, examples[:1])
+    assert outcome.confidences == pytest.approx([0.8], abs=0.01)
 
 
 def test_the_reader_is_calibrated_on_texts_that_it_did_not_learn_from(monkeypatch):
@@ -200,23 +226,18 @@ def test_a_module_or_a_bare_parameter_that_is_added_to_the_agent_learns_in_stage
     assert parts_that_learn_in_stage_2(agent, with_a_critic) == {"stop_policy", "next_policy", "critic", "offset"}
 
 
-@pytest.mark.parametrize("extractor", ["cnn", "distilbert"])
-@pytest.mark.parametrize("has_memorised", [True, False])
-def test_stage_2_has_dropout_only_for_a_reader_that_has_memorised_and_never_in_validation(
-    encoders, extractor, has_memorised
-):
-    agent, lost = make_agent(extractor=encoders[extractor], epochs=2, memory="none"), []
-    agent.classifier_policy.direct.bias.data[0] = 1000  # so it always names label 0
-    own = [skim.Example("", text, 0) for text in random_texts(*[8] * 20)]
-    data = {"train": own, "validation": [example._replace(label=int(has_memorised)) for example in own]}
+@pytest.mark.parametrize("cold_start", [False, True])
+def test_in_stage_2_the_cnn_drops_words_only_if_it_is_learning(cold_start):
+    agent, is_noisy = make_agent(epochs=2, cold_start=cold_start), []
+    examples = [skim.Example("", text, 0) for text in random_texts(*[4] * 20)]
 
     def objective(network, texts, labels, elapsed):
-        loss, returns, episodes = skim.agent_objective(network, texts, labels, elapsed)
-        lost.append((episodes.states[:, 0, :-4] == 0).float().mean().item())  # the share of the first vectors
-        return loss, returns, episodes
+        one, again = (skim.follow(network, texts, [[0]] * len(texts)).logits for _ in range(2))
+        is_noisy.append(not torch.equal(one, again))
+        return skim.agent_objective(network, texts, labels, elapsed)
 
-    skim.train_agent(agent, data, objective)
-    assert lost == [0, pytest.approx(0.5, abs=0.15) if has_memorised else 0] * 2 + [0]
+    skim.train_agent(agent, {"train": examples, "validation": examples}, objective)
+    assert is_noisy == [False, cold_start] * 2 + [False]  # validation and an update take turns
     assert not any(part.training for part in agent.modules())
 
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import skim
@@ -24,7 +23,7 @@ Parts = Callable[[list[str]], dict[str, Any]]
 
 
 class WithDropout(nn.Module):
-    """An extractor with the dropout of skim's CNN. Without it, a reader memorises its texts and is sure at once."""
+    """An extractor with the word dropout of skim's CNN. Without it, a reader soon memorises its texts."""
 
     def __init__(self, extractor: Any) -> None:
         super().__init__()
@@ -40,7 +39,7 @@ class WithDropout(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor) -> Tensor:
         if self.training:  # some words become unknown ones
             tokens = tokens * (torch.rand(tokens.shape) > skim.WORD_DROPOUT)
-        return F.dropout(self.extractor(tokens, lengths), skim.DROPOUT, self.training)
+        return self.extractor(tokens, lengths)
 
     def flops(self, lengths: Tensor) -> Tensor:
         return self.extractor.flops(lengths)

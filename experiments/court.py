@@ -30,7 +30,8 @@ WANTED = ["/oyez/cases/*.json", "!/oyez/cases/*-t[0-9][0-9].json"]  # the second
 PARTS = ("facts_of_the_case", "question", "conclusion")
 FEWEST_CASES = 40  # of a justice
 FOLDER = "runs/court-data"
-SETTINGS: skim.Figures = dict(dataset=f"{FOLDER}/court.jsonl", test_file=f"{FOLDER}/test.jsonl", moves="any", alpha=0.1)
+TABLES = dict(dataset=f"{FOLDER}/court.jsonl", test_file=f"{FOLDER}/test.jsonl")
+SETTINGS: skim.Figures = TABLES | dict(moves="any", alpha=0.12)  # on validation, that price buys under six chunks
 
 
 def download(folder: str) -> None:

@@ -1,6 +1,6 @@
 """Does reading less save time? Speeds with no cache, in one run, at one precision. Run nothing else meanwhile.
 
-    python experiments/benchmark.py runs/full [--texts N] [--out FILE]
+    PYTHONPATH=. python experiments/benchmark.py runs/full [--texts N] [--out FILE]
 
 It needs the two fine-tuned agents of `./run_all.sh full`, and times them beside what one might do instead: read every
 chunk, ask TF-IDF, or make a cascade, which asks TF-IDF and reads every chunk of the texts that it is least sure of.

@@ -54,21 +54,20 @@ def by_system(results: Results, task: str) -> dict[str, Runs]:
 
 def seeds_of(runs: Runs, figure: str, scale: int = 100, digits: int = 1) -> str:
     """Each seed's figure, or just one if they are all alike."""
-    found = [run[figure] for run in runs if figure in run]
-    shown = found if len(set(found)) > 1 else found[:1]
-    return ", ".join(f"{scale * value:z.{digits}f}" for value in shown)
+    found = [f"{scale * run[figure]:z.{digits}f}" for run in runs if figure in run]
+    return ", ".join(found if len(set(found)) > 1 else found[:1])
 
 
 def method(results: Results, task: str) -> str:
     runs = results.seeds(task)
     script, dataset = plan.SYSTEMS[task]
     seeds = ", ".join(str(run["seed"]) for run in runs)
+    machines = sorted({"{processor}, {threads} thread".format(**run["machine"]) for run in runs})
     return (
         f"`python exercises/{script} --dataset {dataset} --seed N`, for seeds {seeds}: {runs[0]['sizes']['train']:,} "
         f"training and {runs[0]['sizes']['test']:,} test rows. A run takes up to "
         f"{max(values(runs, 'cpu_seconds')) / 60:.0f} CPU minutes and "
-        f"{max(values(runs, 'peak_memory_bytes')) / 1e9:.1f} GB ({runs[0]['machine']['processor']}, "
-        f"{runs[0]['machine']['threads']} thread)."
+        f"{max(values(runs, 'peak_memory_bytes')) / 1e9:.1f} GB ({'; '.join(machines)})."
     )
 
 

@@ -1,6 +1,6 @@
 """What each device of training is worth: skim with that device switched off, and all else as it is.
 
-    python experiments/devices.py TASK OUT.json [DEVICE ...]
+    PYTHONPATH=. python experiments/devices.py TASK OUT.json [DEVICE ...]
 
 TASK is toy, agnews, court, ohsumed or verdicts. The figures are the agent's on validation texts, since they decide
 which devices stay. Each run is written as it ends, and those that OUT.json already has are skipped.

@@ -1,6 +1,6 @@
 """Does training work away from the benchmarks? Long texts, many labels, few rows and a rare label, by default.
 
-    python experiments/own_files.py OUT.json [NAME ...]
+    PYTHONPATH=. python experiments/own_files.py OUT.json [NAME ...]
 
 OHSUMED, BBC and Banking77 are read from their folders in $SKIM_DATA_DIR. The other files are samples of a benchmark's
 training texts. Their own test split is too small to measure with, so they are tested on more of the benchmark's texts.

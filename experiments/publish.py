@@ -1,4 +1,7 @@
-"""Puts the tables and pictures into the docs. `python experiments/publish.py` uses the committed results."""
+"""Puts the tables and pictures into the docs. Run by itself, it uses the committed results.
+
+PYTHONPATH=. python experiments/publish.py
+"""
 
 import re
 from pathlib import Path

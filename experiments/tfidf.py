@@ -1,6 +1,6 @@
 """A rival with no network: TF-IDF of words and word pairs with a linear SVM, on whole texts.
 
-    python experiments/tfidf.py OUT.json
+    PYTHONPATH=. python experiments/tfidf.py OUT.json
 
 It trains on the same rows as each run of plan.py. Its one setting, C, is chosen on the validation rows.
 Figures that OUT.json already has are kept.

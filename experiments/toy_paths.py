@@ -1,6 +1,6 @@
 """Sampled paths through toy texts, by an untrained agent and by a trained one, grouped by what the clue says.
 
-python experiments/toy_paths.py RUN_FOLDER OUT.json
+PYTHONPATH=. python experiments/toy_paths.py RUN_FOLDER OUT.json
 """
 
 import json

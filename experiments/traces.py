@@ -1,6 +1,6 @@
 """What a saved agent reads of a court's summary. A language model wrote it, about a case that never was.
 
-python experiments/traces.py RUN_FOLDER OUT.json
+PYTHONPATH=. python experiments/traces.py RUN_FOLDER OUT.json
 """
 
 import sys

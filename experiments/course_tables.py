@@ -62,7 +62,7 @@ def method(results: Results, task: str) -> str:
     runs = results.seeds(task)
     script, dataset = plan.SYSTEMS[task]
     seeds = ", ".join(str(run["seed"]) for run in runs)
-    machines = sorted({"{processor}, {threads} thread".format(**run["machine"]) for run in runs})
+    machines = sorted({run["machine"]["processor"] for run in runs})
     return (
         f"`python exercises/{script} --dataset {dataset} --seed N`, for seeds {seeds}: {runs[0]['sizes']['train']:,} "
         f"training and {runs[0]['sizes']['test']:,} test rows. A run takes up to "
@@ -91,7 +91,7 @@ def answer(results: Results) -> str:
 def converse(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "converse").items():
-        judged = [seeds_of(runs, "coherence"), percent(runs, "distinct2") if "distinct2" in runs[0] else ""]
+        judged = [percent(runs, figure) if figure in runs[0] else "" for figure in ("coherence", "distinct2")]
         slides = f"{SLIDES_TURNS[name.strip('`')]:.2f}" if name.strip("`") in SLIDES_TURNS else ""
         rows.append([name, seeds_of(runs, "turns", 1, 2), *judged, slides])
     header = "system|turns|% coherent|% distinct pairs of words|slides: turns"

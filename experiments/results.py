@@ -20,6 +20,7 @@ NAMES = {
     court.SETTINGS["dataset"]: "Court",
     "imdb": "IMDB",
     "agnews": "AG News",
+    "ohsumed": "OHSUMED",
     "cnn": "CNN",
     "distilbert": "DistilBERT",
     "roberta": "RoBERTa",

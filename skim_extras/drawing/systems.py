@@ -45,12 +45,14 @@ def reward_against_kl(lines: list[Line]) -> Any:
         means = numpy.mean([curve[:shortest] for curve in curves], axis=0)
         handles += panel.plot(*means.T, "o-", color=palette(index))
     furthest = max(point["kl"] for line in lines for run in line.runs for point in run["curve"])
+    measure = "KL from the reference, in nats a continuation"
     if furthest > 2 * LINEAR_KL:
+        measure += f" (logarithmic past {LINEAR_KL})"
         panel.set_xscale("symlog", linthresh=LINEAR_KL, linscale=2)
         panel.set_xticks([tick for tick in TICKS if tick <= furthest])
         panel.xaxis.set_major_formatter(ScalarFormatter())
     panel.set(title="Reward against KL during training, on validation texts", ylabel="reward")
-    panel.set(xlabel="KL from the reference, in nats a continuation")
+    panel.set(xlabel=measure)
     panel.grid(alpha=0.3)
     add_legend(figure, handles, lines, "Large dot: the mean at one point of training. Small dot: one run.")
     return figure

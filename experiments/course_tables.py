@@ -58,6 +58,11 @@ def seeds_of(runs: Runs, figure: str, scale: int = 100, digits: int = 1) -> str:
     return ", ".join(found if len(set(found)) > 1 else found[:1])
 
 
+def percent_if_any(runs: Runs, figure: str) -> str:
+    """A blank for a yardstick that has no such figure."""
+    return percent(runs, figure) if figure in runs[0] else ""
+
+
 def method(results: Results, task: str) -> str:
     runs = results.seeds(task)
     script, dataset = plan.SYSTEMS[task]
@@ -74,8 +79,8 @@ def method(results: Results, task: str) -> str:
 def summarise(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "summarise").items():
-        reading = [percent(runs, "rouge2") if "rouge2" in runs[0] else "", percent(runs, "repeated")]
-        greedy = [percent(runs, figure) if figure in runs[0] else "" for figure in ("greedy_rougeL", "greedy_repeated")]
+        reading = [percent_if_any(runs, "rouge2"), percent(runs, "repeated")]
+        greedy = [percent_if_any(runs, figure) for figure in ("greedy_rougeL", "greedy_repeated")]
         slides = ", ".join(f"{figure:.1f}" for figure in SLIDES_SUMMARIES.get(name.strip("`"), ()))
         rows.append([name, seeds_of(runs, "rougeL"), *reading, *greedy, slides])
     header = "system|ROUGE-L|ROUGE-2|% repeated|greedy ROUGE-L|greedy % repeated|slides: ROUGE-L, readability"
@@ -91,7 +96,7 @@ def answer(results: Results) -> str:
 def converse(results: Results) -> str:
     rows = []
     for name, runs in by_system(results, "converse").items():
-        judged = [percent(runs, figure) if figure in runs[0] else "" for figure in ("coherence", "distinct2")]
+        judged = [seeds_of(runs, "coherence"), percent_if_any(runs, "distinct2")]
         slides = f"{SLIDES_TURNS[name.strip('`')]:.2f}" if name.strip("`") in SLIDES_TURNS else ""
         rows.append([name, seeds_of(runs, "turns", 1, 2), *judged, slides])
     header = "system|turns|% coherent|% distinct pairs of words|slides: turns"
